@@ -1,0 +1,55 @@
+"""Gauss-Jordan elimination with partial pivoting, in floats or in fractions."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fedspec.reference.layout import Array
+
+Tolerance = Callable[[int, list[int], Array], float]
+"""The largest residual that counts as zero, given a column, the earlier pivot columns and the
+column's coefficients on them."""
+
+
+class Echelon(NamedTuple):
+    """The outcome of an elimination."""
+
+    reduced: Array
+    """The non-zero rows of the reduced matrix."""
+
+    columns: list[int]
+    """The pivot columns, ascending."""
+
+    rows: list[int]
+    """For each pivot, the row of the original matrix in which it was found."""
+
+
+def gauss_jordan(matrix: Array, tolerance: Tolerance) -> Echelon:
+    """Reduce the columns from left to right. Ties between pivot rows go to the lowest row."""
+    remaining = matrix.copy()
+    echelon = Echelon(matrix[:0], [], [])
+    for column in range(matrix.shape[1]):
+        # What the earlier pivot columns leave unexplained, and how much of each they took.
+        residual = np.abs(remaining[:, column])
+        coefficients = echelon.reduced[:, column]
+        row = int(np.argmax(residual))
+        if residual[row] <= tolerance(column, echelon.columns, coefficients):
+            remaining[:, column] *= 0
+            continue
+        pivot_row = remaining[row] / remaining[row, column]
+        remaining = cancel(remaining, pivot_row, column)
+        remaining[row] *= 0
+        echelon = with_pivot(echelon, pivot_row, column, row)
+    return echelon
+
+
+def cancel(rows: Array, pivot_row: Array, column: int) -> Array:
+    """Subtract from each row the multiple of the pivot row that makes it zero in `column`."""
+    cancelled: Array = rows - np.outer(rows[:, column], pivot_row)
+    return cancelled
+
+
+def with_pivot(echelon: Echelon, pivot_row: Array, column: int, row: int) -> Echelon:
+    reduced = np.vstack([cancel(echelon.reduced, pivot_row, column), pivot_row])
+    return Echelon(reduced, [*echelon.columns, column], [*echelon.rows, row])

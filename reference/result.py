@@ -1,0 +1,21 @@
+"""What every aggregation rule returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """An aggregate, and an account of who went into it."""
+
+    value: Any
+    """The aggregate, in the form and dtype of one client's input."""
+
+    kept: tuple[int, ...]
+    """Positions of the clients that the rule admitted, ascending."""
+
+    rejected: dict[int, str]
+    """The reason for each client that was screened out before the rule ran, by position."""
+
+    f: int | None = None
+    """The number of attackers that the rule allowed for, if it takes one."""
