@@ -60,9 +60,14 @@ def screen_layouts(clients: Clients, like: Model = None, codec: Codec = NUMPY) -
         raise NoClients("There are no clients. Pass at least one.")
     require_at_most(MAX_CLIENTS, len(clients), "fedspec")
     if is_array(clients) and like is None:
-        _, (stack,) = unpack_argument(clients, "clients", codec)
-        return Cohort(unpack(stack[0], codec)[0], clients, codec, [stack], range(len(stack)), {})
+        return cohort_of_rows(clients, codec)
     return _screen_models(list(clients), like, codec)
+
+
+def cohort_of_rows(array: Clients, codec: Codec) -> Cohort:
+    """The rows of one array, which cannot differ in layout."""
+    _, (stack,) = unpack_argument(array, "clients", codec)
+    return Cohort(unpack(stack[0], codec)[0], array, codec, [stack], range(len(stack)), {})
 
 
 def _screen_models(models: list[Model], like: Model, codec: Codec) -> Cohort:

@@ -1,0 +1,35 @@
+"""The reference's names, fast, for arrays, tensors and lists of models.
+
+Each operation also takes `workers`, `tile` and `backend`, which change its speed, not its result.
+"""
+
+from fedspec.parallel.rules import (
+    fedlad,
+    krum,
+    mean,
+    median,
+    multi_krum,
+    pivots,
+    rank,
+    rref,
+    trimmed_mean,
+)
+from fedspec.parallel.shared import shared_array
+from fedspec.reference import Result, SpecError, flatten, unflatten
+
+__all__ = [
+    "Result",
+    "SpecError",
+    "fedlad",
+    "flatten",
+    "krum",
+    "mean",
+    "median",
+    "multi_krum",
+    "pivots",
+    "rank",
+    "rref",
+    "shared_array",
+    "trimmed_mean",
+    "unflatten",
+]

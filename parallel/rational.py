@@ -1,0 +1,68 @@
+"""The `exact` elimination: reduce a few coordinates, then check the outcome on all the others."""
+
+from math import lcm
+
+import numpy as np
+
+from fedspec.parallel.loading import copy_kernel, gather
+from fedspec.parallel.tiles import Tiles
+from fedspec.reference import exact
+from fedspec.reference.gauss_jordan import Echelon
+from fedspec.reference.layout import Array
+
+Relation = dict[int, int]
+"""Whole coefficients, by client, of a combination that should be zero."""
+
+
+def eliminate_exact(tiles: Tiles, coordinates: Array) -> Echelon:
+    """Start from any coordinates. Each pass that finds a counterexample raises the rank.
+
+    A client that is independent on some coordinates is independent. One that depends on others
+    there is dependent if the same relation holds on all the rest.
+    """
+    coordinates = np.union1d(coordinates, [0])
+    while True:
+        echelon = exact.eliminate_exact(gather(tiles, coordinates).T)
+        rows = coordinates[echelon.rows].tolist()
+        failures = []
+        if len(rows) < min(tiles.n, tiles.d):
+            parts = tiles.map(_first_failures, _relations(echelon), width=4096)
+            failures = sorted(place for part in parts for place in part)
+        if not failures:
+            return echelon._replace(rows=rows)
+        coordinates = np.union1d(rows, failures[: tiles.n]).astype(np.int64)
+
+
+def _relations(echelon: Echelon) -> list[Relation]:
+    relations = []
+    for client in sorted(set(range(echelon.reduced.shape[1])) - set(echelon.columns)):
+        terms = zip(echelon.columns, echelon.reduced[:, client], strict=True)
+        coefficients = {pivot: value for pivot, value in terms if value}
+        common = lcm(*(value.denominator for value in coefficients.values()))
+        whole = {pivot: int(value * common) for pivot, value in coefficients.items()}
+        relations.append(whole | {client: -common})
+    return relations
+
+
+def _first_failures(
+    element: Array, addresses: Array, tiles: Array, relations: list[Relation]
+) -> list[int]:
+    """A kernel in Python's own integers: where each relation fails, in the first tile that has any."""
+    n = addresses.shape[1]
+    involved = sorted({client for relation in relations for client in relation})
+    for tensor, first, count, column in tiles.tolist():
+        values = np.empty((n, count))
+        copy_kernel(element, addresses, np.array([[tensor, first, count, 0]]), np.ones((n, 2)), values)
+        integers = dict(zip(involved, _as_integers(values[involved]), strict=True))
+        totals = [sum(integers[at] * by for at, by in relation.items()) for relation in relations]
+        if failures := [column + int(at) for total in totals for at in np.flatnonzero(total)[:1]]:
+            return failures
+    return []
+
+
+def _as_integers(values: Array) -> Array:
+    """The values, with each column scaled by the power of two that makes it whole."""
+    fractions, exponents = np.frexp(values)
+    mantissas = np.ldexp(fractions, 53).astype(np.int64).astype(object)
+    whole: Array = mantissas << (exponents - exponents.min(axis=0)).astype(object)
+    return whole

@@ -1,0 +1,204 @@
+"""The reference's operations, written over the tile primitives."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedspec.parallel.averages import average, average_middle, average_of, sizes
+from fedspec.parallel.echelon import find_echelon
+from fedspec.parallel.selection import lowest_scoring
+from fedspec.parallel.tensors import TORCH
+from fedspec.parallel.tiles import NotFinite, Tiles
+from fedspec.parallel.tuning import Backend, Tuning, tuned
+from fedspec.reference.cohort import Cohort
+from fedspec.reference.exact import eliminate_exact
+from fedspec.reference.krum import settle_f_and_m
+from fedspec.reference.layout import Array, Clients, Model
+from fedspec.reference.mean import settle_weights
+from fedspec.reference.result import Result
+from fedspec.reference.rref import (
+    Mode,
+    as_rationals,
+    completed,
+    not_finite,
+    read_matrix,
+    require_mode,
+)
+from fedspec.reference.screening import cohort_of_rows, screen_layouts, screen_values
+from fedspec.reference.trimmed_mean import BOUND as TRIMMED_MEAN_BOUND
+
+Answer = TypeVar("Answer")
+
+
+def _screened(
+    rule: Callable[[Cohort, Tiles], Answer], clients: Clients, like: Model, tuning: Tuning
+) -> Answer:
+    """Run a rule, whose first pass also screens the values, and again if that rejects anyone."""
+    cohort = screen_layouts(clients, like, TORCH)
+    try:
+        return rule(cohort, Tiles(cohort, tuning))
+    except NotFinite as found:
+        cohort = screen_values(cohort, np.isfinite(found.sizes))
+    return rule(cohort, Tiles(cohort, tuning))
+
+
+def mean(
+    clients: Clients,
+    weights: ArrayLike | None = None,
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> Result:
+    """The weighted mean. See `reference.mean`."""
+
+    def rule(cohort: Cohort, tiles: Tiles) -> Result:
+        shares = settle_weights(cohort, weights)
+        return cohort.result(average(tiles, shares)[0], kept=np.flatnonzero(shares))
+
+    return _screened(rule, clients, like, tuned(workers, tile, backend))
+
+
+def median(
+    clients: Clients,
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> Result:
+    """The coordinate-wise median. See `reference.median`."""
+
+    def rule(cohort: Cohort, tiles: Tiles) -> Result:
+        return cohort.result(average_middle(tiles, trim=(len(cohort) - 1) // 2))
+
+    return _screened(rule, clients, like, tuned(workers, tile, backend))
+
+
+def trimmed_mean(
+    clients: Clients,
+    f: int,
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> Result:
+    """The mean without each coordinate's f least and f greatest. See `reference.trimmed_mean`."""
+
+    def rule(cohort: Cohort, tiles: Tiles) -> Result:
+        trim = TRIMMED_MEAN_BOUND.settle(cohort, f)
+        return cohort.result(average_middle(tiles, trim), f=trim)
+
+    return _screened(rule, clients, like, tuned(workers, tile, backend))
+
+
+def krum(
+    clients: Clients,
+    f: int,
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> Result:
+    """The client closest to its neighbours. See `reference.krum`."""
+    return multi_krum(clients, f, m=1, like=like, workers=workers, tile=tile, backend=backend)
+
+
+def multi_krum(
+    clients: Clients,
+    f: int,
+    m: int | None = None,
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> Result:
+    """The mean of the m clients closest to their neighbours. See `reference.multi_krum`."""
+
+    def rule(cohort: Cohort, tiles: Tiles) -> Result:
+        settled_f, settled_m = settle_f_and_m(cohort, f, m)
+        kept = lowest_scoring(tiles, settled_f, settled_m)
+        return cohort.result(average_of(tiles, kept), kept, settled_f)
+
+    return _screened(rule, clients, like, tuned(workers, tile, backend))
+
+
+def fedlad(
+    clients: Clients,
+    mode: Mode = "numerical",
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> Result:
+    """The mean of the pivot clients. See `reference.fedlad`."""
+    require_mode(mode)
+
+    def rule(cohort: Cohort, tiles: Tiles) -> Result:
+        # Usually everyone is kept, and the pass that takes their sizes has the answer too.
+        value, client_sizes = average(tiles, np.ones(tiles.n))
+        kept = find_echelon(tiles, mode, client_sizes).columns
+        if 0 < len(kept) < tiles.n:
+            value = average_of(tiles, kept)
+        return cohort.result(value, kept)
+
+    return _screened(rule, clients, like, tuned(workers, tile, backend))
+
+
+def pivots(
+    clients: Clients,
+    mode: Mode = "numerical",
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> tuple[int, ...]:
+    """The clients outside the span of those before them. See `reference.pivots`."""
+    require_mode(mode)
+
+    def rule(cohort: Cohort, tiles: Tiles) -> tuple[int, ...]:
+        return cohort.positions_of(find_echelon(tiles, mode, sizes(tiles)).columns)
+
+    return _screened(rule, clients, like, tuned(workers, tile, backend))
+
+
+def rank(
+    clients: Clients,
+    mode: Mode = "numerical",
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> int:
+    """The dimension of the clients' span. See `reference.rank`."""
+    return len(pivots(clients, mode, like=like, workers=workers, tile=tile, backend=backend))
+
+
+def rref(
+    matrix: Any,
+    mode: Mode = "numerical",
+    *,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> tuple[Array, tuple[int, ...]]:
+    """The reduced row echelon form and its pivot columns. See `reference.rref`."""
+    require_mode(mode)
+    tuning = tuned(workers, tile, backend)
+    if mode == "exact" and (rationals := as_rationals(matrix)) is not None:
+        return completed(eliminate_exact(rationals), len(rationals))
+    _, values = read_matrix(matrix, TORCH)
+    tiles = Tiles(cohort_of_rows(values.T, TORCH), tuning)
+    try:
+        return completed(find_echelon(tiles, mode, sizes(tiles)), len(values))
+    except NotFinite:
+        raise not_finite() from None
