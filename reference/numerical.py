@@ -9,10 +9,13 @@ EPS64 = float(np.finfo(np.float64).eps)
 CAP = 1e-5
 
 
-def eliminate_numerical(matrix: Array, eps: float, sizes: Array | None = None) -> Echelon:
+def eliminate_numerical(
+    matrix: Array, eps: float, sizes: Array | None = None, leeway: float = 1
+) -> Echelon:
     """Reduce a matrix whose entries were rounded to a dtype with machine epsilon `eps`.
 
     `sizes` are the columns' largest magnitudes, to be given if `matrix` is only some of the rows.
+    `leeway` multiplies the threshold, to find out whether a decision was close.
     """
     if sizes is None:
         sizes = np.abs(matrix).max(axis=0)
@@ -21,7 +24,8 @@ def eliminate_numerical(matrix: Array, eps: float, sizes: Array | None = None) -
     scaled = np.ldexp(matrix.astype(np.float64), -exponents)
 
     def tolerance(column: int, pivots: list[int], coefficients: Array) -> float:
-        return float(threshold(scaled_sizes[column], scaled_sizes[pivots], coefficients, eps))
+        limit = threshold(scaled_sizes[column], scaled_sizes[pivots], coefficients, eps)
+        return leeway * float(limit)
 
     with np.errstate(over="ignore", invalid="ignore"):
         return unscale(gauss_jordan(scaled, tolerance), exponents)
