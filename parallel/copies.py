@@ -14,7 +14,10 @@ def originals(tiles: Tiles, rows: Array, fingerprints: Array) -> Array:
     """
     first: dict[bytes, int] = {}
     found = np.array(
-        [first.setdefault(mark.tobytes(), row) for row, mark in zip(rows, fingerprints, strict=True)]
+        [
+            first.setdefault(mark.tobytes(), row)
+            for row, mark in zip(rows, fingerprints, strict=True)
+        ]
     )
     suspects = np.flatnonzero(found != rows)
     if len(suspects):

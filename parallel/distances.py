@@ -107,7 +107,8 @@ def careful_distances(tiles: Tiles, pairs: Array) -> Array:
     scale = Fraction(SCALE) ** 2
     return np.array(
         [
-            Fraction(middle) + (Fraction(big) * scale + Fraction(small) / scale if big or small else 0)
+            Fraction(middle)
+            + (Fraction(big) * scale + Fraction(small) / scale if big or small else 0)
             for small, middle, big in sums.tolist()
         ]
     )

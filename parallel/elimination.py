@@ -55,7 +55,9 @@ class _Elimination:
         parts = self.tiles.map(_cancel_kernel, self.residuals, pivots, factors, start, width=width)
         peaks, places = np.array(parts).transpose(1, 0, 2)
         highest = peaks.max(axis=0)
-        return highest.view(np.float64), np.where(peaks == highest, places, self.tiles.d).min(axis=0)
+        return highest.view(np.float64), np.where(peaks == highest, places, self.tiles.d).min(
+            axis=0
+        )
 
     def _add_pivot(self, client: int, coordinate: int) -> None:
         pivots = self.echelon.columns

@@ -150,7 +150,9 @@ def widen(_: Any, stored: Any) -> Any:
         # Keep the sign, move the other bits into place, and mend the exponent's bias.
         moved = builder.and_(builder.ashr(bits, word(3)), word(0x8FFFE000))
         finite = builder.fmul(builder.bitcast(moved, single), single(2.0**112))
-        special = builder.icmp_unsigned("==", builder.and_(bits, word(0x7C << 24)), word(0x7C << 24))
+        special = builder.icmp_unsigned(
+            "==", builder.and_(bits, word(0x7C << 24)), word(0x7C << 24)
+        )
         return builder.select(special, single(float("nan")), finite)
 
     return (stored if isinstance(stored, types.Float) else types.float32)(stored), emit

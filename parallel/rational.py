@@ -52,7 +52,9 @@ def _first_failures(
     involved = sorted({client for relation in relations for client in relation})
     for tensor, first, count, column in tiles.tolist():
         values = np.empty((n, count))
-        copy_kernel(element, addresses, np.array([[tensor, first, count, 0]]), np.ones((n, 2)), values)
+        copy_kernel(
+            element, addresses, np.array([[tensor, first, count, 0]]), np.ones((n, 2)), values
+        )
         integers = dict(zip(involved, _as_integers(values[involved]), strict=True))
         totals = [sum(integers[at] * by for at, by in relation.items()) for relation in relations]
         if failures := [column + int(at) for total in totals for at in np.flatnonzero(total)[:1]]:

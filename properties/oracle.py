@@ -19,7 +19,9 @@ class Truth(NamedTuple):
     allowance: Array
 
 
-def true_value(operation: str, rows: Array, arguments: dict[str, Any], kept: Sequence[int]) -> Truth:
+def true_value(
+    operation: str, rows: Array, arguments: dict[str, Any], kept: Sequence[int]
+) -> Truth:
     """The mean of the values that a rule retains, given which clients it kept.
 
     The allowance comes from those values alone, so a discarded 1e30 widens nothing.

@@ -99,7 +99,9 @@ def models_are_their_flattened_vectors(trial: Trial) -> None:
 def inputs_are_left_alone(trial: Trial) -> None:
     """Inputs are never changed, even when strided, and the value shares no memory with them."""
     rows, arguments = draw_input(trial)
-    stored = trial.draw(st.sampled_from([np.copy, np.asfortranarray, _spaced_out, _backwards]))(rows)
+    stored = trial.draw(st.sampled_from([np.copy, np.asfortranarray, _spaced_out, _backwards]))(
+        rows
+    )
     result = trial.call(stored, **arguments)
     require(stored.tobytes() == rows.tobytes(), f"The input became {stored}.")
     require(not np.shares_memory(result.value, stored), "The value is a view of the input.")

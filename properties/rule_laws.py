@@ -38,7 +38,11 @@ def require_value(trial: Trial, rows: Array, arguments: Arguments, result: Any) 
 
 
 def require_selection(
-    trial: Trial, rows: Array, arguments: Arguments, kept: tuple[int, ...], expected: tuple[int, ...]
+    trial: Trial,
+    rows: Array,
+    arguments: Arguments,
+    kept: tuple[int, ...],
+    expected: tuple[int, ...],
 ) -> None:
     if kept != expected and trial.operation in KRUMS:
         oracle.require_lowest_scores(rows, arguments["f"], len(expected), kept)

@@ -1,0 +1,16 @@
+"""The `fedspec` command."""
+
+import typer
+
+from fedspec.cli.check import check
+from fedspec.cli.run import run
+
+app = typer.Typer(
+    help="An executable specification of robust federated learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(check)
+app.command()(run)

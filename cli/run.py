@@ -1,0 +1,114 @@
+"""`fedspec run`: train a federation under attack, with defences side by side."""
+
+import os
+import time
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from fedspec.cli.terminal import clear_errors, print_table, progress_bar
+
+if TYPE_CHECKING:
+    from fedspec.simulation.config import Experiment, Variant
+    from fedspec.simulation.results import Summary
+
+Text = str | None
+Number = int | None
+
+
+def run(
+    config: Annotated[Path | None, Argument(help="A TOML file of settings.")] = None,
+    dataset: Annotated[Text, Option(help="digits (the default) or fashion-mnist.")] = None,
+    data_dir: Annotated[Path | None, Option(help="The folder that holds the data set.")] = None,
+    model: Annotated[Text, Option(help="mlp (the default) or cnn.")] = None,
+    method: Annotated[Text, Option(help="How clients train: fedavg.")] = None,
+    defence: Annotated[Text, Option(help="Defences, such as mean,fedlad,median,krum.")] = None,
+    attack: Annotated[Text, Option(help="Attacks; by default label-swap.")] = None,
+    labels: Annotated[Text, Option(help="The two classes to attack, such as 5,7.")] = None,
+    malicious: Annotated[Text, Option(help="Shares of attackers, such as 0,0.8.")] = None,
+    seed: Annotated[Text, Option(help="Seeds, such as 1,2.")] = None,
+    clients: Annotated[Number, Option(help="How many clients; by default 10.")] = None,
+    f: Annotated[
+        Number, Option("--f", help="Attackers that rules allow for; by default 30%.")
+    ] = None,
+    rounds: Annotated[Number, Option(help="How many rounds; by default 20.")] = None,
+    train_size: Annotated[Number, Option(help="Use only this many training examples.")] = None,
+    workers: Annotated[Number, Option(help="Worker processes; by default one a core.")] = None,
+    out: Annotated[Path | None, Option(help="Where to save; by default a new folder.")] = None,
+) -> None:
+    """Train a federation under attack, with defences side by side.
+
+    Lists multiply into a sweep, and options take the place of the file's settings.
+    """
+    settings = {k: v for k, v in locals().items() if k not in ("config", "workers", "out")}
+    from fedspec.simulation.config import configure
+
+    with clear_errors():
+        experiment = configure(config, **settings)
+        from fedspec.simulation.plots import plot_curves
+        from fedspec.simulation.results import PLOT, SUMMARY
+
+        out = out or new_folder()
+        summary = run_with_progress(experiment, out, workers)
+        report(summary)
+        plot_curves(summary, out / PLOT)
+    typer.echo(f"Saved {out / SUMMARY} and {out / PLOT}")
+
+
+def new_folder() -> Path:
+    return Path("runs") / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
+
+
+def run_with_progress(experiment: "Experiment", out: Path, workers: int | None) -> "Summary":
+    from fedspec.simulation.sweep import run_experiment
+
+    bar = progress_bar()
+    task = bar.add_task("", total=len(experiment.variants()) * experiment.rounds)
+
+    def show(variant: "Variant", runs: int, rounds: int) -> None:
+        doing = f"{variant.defence}, {variant.malicious:.0%} {variant.attack}, seed {variant.seed}"
+        bar.update(task, completed=runs * experiment.rounds + rounds, description=doing)
+        bar.start()
+
+    try:
+        return run_experiment(experiment, out, workers, progress=show)
+    finally:
+        bar.stop()
+
+
+def report(summary: "Summary") -> None:
+    from fedspec.simulation.results import grouped
+
+    rows = []
+    for (attack, share, defence), runs in grouped(
+        summary.runs, "attack", "malicious", "defence"
+    ).items():
+        attackers = f"{len(runs[0].attackers)} of {summary.experiment.clients}"
+        rows.append(
+            [
+                attack if share else "none",
+                attackers,
+                defence,
+                _spread([run.accuracy for run in runs]),
+                _spread([run.attack_success for run in runs]),
+                f"{fmean(len(each.kept) for run in runs for each in run.rounds):.1f}",
+            ]
+        )
+    headings = ["Attack", "Attackers", "Defence", "Accuracy", "Attack success", "Clients kept"]
+    print_table(headings, rows, left=3)
+    if summary.experiment.validation_size:
+        typer.echo("Measured on validation data, not on the test set.")
+    for each in summary.runs:
+        if skipped := [round_ for round_ in each.rounds if round_.skipped]:
+            typer.echo(
+                f"{each.defence} at {each.malicious:.0%}, seed {each.seed}, kept its previous "
+                f"model in {len(skipped)} rounds. Round {skipped[0].round}: {skipped[0].skipped}"
+            )
+
+
+def _spread(values: list[float]) -> str:
+    """The mean over the seeds, and their standard deviation if there are several."""
+    return f"{fmean(values):.3f}" + (f" ± {stdev(values):.3f}" if len(values) > 1 else "")

@@ -1,0 +1,1 @@
+"""Federated runs on one machine: data, partitions, rounds and results."""

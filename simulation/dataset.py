@@ -1,0 +1,38 @@
+"""A labelled data set in memory."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedspec.reference.layout import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    x: Array
+    """Images as (examples, height, width, channels)."""
+
+    y: Array
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, indices: Array | slice) -> "Examples":
+        return Examples(self.x[indices], self.y[indices])
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    train: Examples
+    test: Examples
+
+    @cached_property
+    def classes(self) -> int:
+        return int(max(self.train.y.max(), self.test.y.max())) + 1
+
+    @cached_property
+    def centre_and_spread(self) -> tuple[float, float]:
+        """What inputs are standardised by, from an even sample of the training set."""
+        sample = self.train.x[:: 1 + len(self.train) // 2000]
+        return float(sample.mean(dtype=np.float64)), float(sample.std(dtype=np.float64)) or 1.0

@@ -1,0 +1,61 @@
+"""Running a torch network on a model that is held as NumPy arrays."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedspec import models
+from fedspec.reference.layout import Array
+
+Weights = dict[str, Array]
+OUTPUT_KEYS = ("output.weight", "output.bias")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that a worker needs to build the network and feed it."""
+
+    name: str
+    shape: tuple[int, ...]
+    classes: int
+    centre: float
+    spread: float
+
+    def build(self, seed: int) -> nn.Module:
+        # Torch's layers draw from its global generator, which is left as it was found.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            network: nn.Module = getattr(models, self.name)(self.shape, self.classes)
+        # Convolutions run faster on a CPU with the channels last, as our images are.
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network
+
+    def inputs(self, x: Array) -> torch.Tensor:
+        standard = torch.from_numpy(x.astype(np.float32)).sub_(self.centre).div_(self.spread)
+        return standard.permute(0, 3, 1, 2)
+
+    def holding(self, weights: Weights) -> nn.Module:
+        """This process's one instance of the network, set to the given weights."""
+        network, tensors = _instance(self)
+        for key, tensor in tensors.items():
+            tensor.copy_(torch.from_numpy(weights[key]))
+        return network
+
+
+@lru_cache(maxsize=1)
+def _instance(architecture: Architecture) -> tuple[nn.Module, dict[str, torch.Tensor]]:
+    network = architecture.build(seed=0)
+    return network, network.state_dict()
+
+
+def weights_of(network: nn.Module) -> Weights:
+    """Views of the network's tensors, which change when it does."""
+    return {key: tensor.numpy(force=True) for key, tensor in network.state_dict().items()}
+
+
+def copy_weights(source: Weights, target: Weights) -> None:
+    for key, array in target.items():
+        array[...] = source[key]

@@ -1,0 +1,41 @@
+"""Pictures of an experiment's results."""
+
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fedspec.simulation.results import Summary, grouped
+
+METRICS = {"accuracy": "Accuracy", "attack_success": "Attack success"}
+COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
+# Dashes keep apart curves that coincide, as FedLAD's and the mean's nearly do.
+DASHES = ["-", "--", "-.", ":"]
+MOST_PANELS = 24
+
+
+def plot_curves(summary: Summary, path: Path) -> None:
+    """Each metric by round: a panel for each attack and share, and the seeds' range shaded."""
+    panels = list(grouped(summary.runs, "attack", "malicious").items())[:MOST_PANELS]
+    figure = Figure(figsize=(2 + 3.2 * len(panels), 5.6), layout="constrained")
+    axes = figure.subplots(len(METRICS), len(panels), sharex=True, sharey=True, squeeze=False)
+    for (row, metric), (column, (_, runs)) in product(enumerate(METRICS), enumerate(panels)):
+        for index, ((defence,), seeds) in enumerate(grouped(runs, "defence").items()):
+            values = np.array([[getattr(each, metric) for each in run.rounds] for run in seeds])
+            rounds, colour = [each.round for each in seeds[0].rounds], COLOURS[index % 20]
+            style = DASHES[index % 4] if len(rounds) > 1 else "o"
+            axes[row, column].plot(rounds, values.mean(axis=0), style, color=colour, label=defence)
+            axes[row, column].fill_between(
+                rounds, values.min(axis=0), values.max(axis=0), color=colour, alpha=0.15, lw=0
+            )
+        axes[row, column].grid(alpha=0.3)
+        axes[row, 0].set(ylabel=METRICS[metric], ylim=(-0.02, 1.02))
+    for column, ((attack, malicious), _) in enumerate(panels):
+        axes[0, column].set_title(f"{malicious:.0%} {attack}" if malicious else "No attack")
+        axes[-1, column].set_xlabel("Round")
+    axes[0, 0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside right center")
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,100 @@
+"""The record of an experiment, and `summary.json`."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from fedspec.reference.layout import Array
+from fedspec.simulation.config import Experiment
+from fedspec.simulation.dataset import Dataset
+from fedspec.simulation.errors import BadExperiment
+
+SUMMARY = "summary.json"
+PLOT = "curves.png"
+
+
+class Round(BaseModel):
+    round: int
+    accuracy: float
+    attack_success: float
+    kept: list[int]
+    rejected: dict[int, str]
+    skipped: str | None = None
+    """Why the previous model was kept, if it was."""
+
+
+class Run(BaseModel):
+    method: str
+    defence: str
+    attack: str
+    malicious: float
+    seed: int
+    accuracy: float
+    attack_success: float
+    model_sha256: str
+    f: int | None
+    attackers: list[int]
+    seconds: float
+    aggregation_seconds: float
+    rounds: list[Round]
+
+
+class Summary(BaseModel):
+    format: Literal[1] = 1
+    experiment: Experiment
+    data_sha256: str
+    versions: dict[str, str]
+    runs: list[Run]
+
+    def save(self, folder: Path) -> None:
+        """Replace the file in one step, so that a reader never finds half of it."""
+        draft = folder / f".{SUMMARY}.{os.getpid()}"
+        draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+        draft.replace(folder / SUMMARY)
+
+
+def start_summary(experiment: Experiment, data: Dataset) -> Summary:
+    versions = {name: version(name) for name in ("fedspec", "numpy", "numba", "torch")}
+    arrays = {"x": data.train.x, "y": data.train.y, "test x": data.test.x, "test y": data.test.y}
+    return Summary(experiment=experiment, data_sha256=sha256_of(arrays), versions=versions, runs=[])
+
+
+def finished_runs(folder: Path, summary: Summary) -> list[Run]:
+    """The runs that this same experiment has already left in the folder. Others' are refused."""
+    if not (folder / SUMMARY).exists() and not (folder / PLOT).exists():
+        return []
+    try:
+        earlier = Summary.model_validate(json.loads((folder / SUMMARY).read_bytes()))
+    except (OSError, ValueError):
+        earlier = None
+    if earlier is None or earlier.experiment != summary.experiment:
+        raise BadExperiment(f"{folder} holds the results of other settings. Choose another --out.")
+    if (earlier.data_sha256, earlier.versions) != (summary.data_sha256, summary.versions):
+        raise BadExperiment(
+            f"{folder} holds results from other data or library versions. Choose another --out."
+        )
+    return earlier.runs
+
+
+def sha256_of(model: Mapping[str, Array]) -> str:
+    """The hash of each tensor's key, dtype, shape and C-order bytes, by sorted key."""
+    digest = hashlib.sha256()
+    for key, array in sorted(model.items()):
+        digest.update(f"{key}:{array.dtype}:{array.shape}:".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def grouped(runs: Iterable[Run], *fields: str) -> dict[tuple[Any, ...], list[Run]]:
+    """Runs by their values of the fields, in order of first appearance."""
+    groups: dict[tuple[Any, ...], list[Run]] = {}
+    for run in runs:
+        groups.setdefault(tuple(getattr(run, field) for field in fields), []).append(run)
+    return groups
