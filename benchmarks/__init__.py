@@ -1,0 +1,1 @@
+"""pytest-benchmark cases: `pytest --pyargs fedspec.benchmarks`."""

@@ -47,7 +47,7 @@ def _relations(echelon: Echelon) -> list[Relation]:
 def _first_failures(
     element: Array, addresses: Array, tiles: Array, relations: list[Relation]
 ) -> list[int]:
-    """A kernel in Python's own integers: where each relation fails, in the first tile that has any."""
+    """A kernel in Python's integers: where relations fail, in the first tile in which any does."""
     n = addresses.shape[1]
     involved = sorted({client for relation in relations for client in relation})
     for tensor, first, count, column in tiles.tolist():

@@ -41,8 +41,8 @@ def near_threshold(clients: Array) -> bool:
 
 @law("pivots", "rank", "rref")
 def pivot_equivalence(trial: Trial) -> None:
-    """In every mode it gives the reference's pivots. In `numerical`, examples with a residual within
-    a factor of 4 of the threshold are counted, and at most 1% of examples may differ there."""
+    """In every mode it gives the reference's pivots. In `numerical`, examples with a residual
+    within a factor of 4 of the threshold are counted, and at most 1% of all may differ there."""
     clients, mode = trial.draw(ANY_CLIENTS), trial.draw(st.sampled_from(MODES))
     answer, expected = ask(trial, clients, mode), as_answer(trial, reference.pivots(clients, mode))
     if mode == "numerical" and near_threshold(clients):

@@ -47,6 +47,6 @@ def worked_cases(trial: Trial) -> None:
 
 @law("krum")
 def close_models_do_not_cancel(trial: Trial) -> None:
-    """On float32 models of 1 ± 0.001, where a Gram matrix cancels, it still finds the lowest score."""
+    """On float32 models of 1 ± 0.001, where a Gram matrix cancels, it finds the lowest score."""
     rows = (1 + 1e-3 * trial.draw(strategies.GENERATORS).normal(size=(10, 50))).astype(np.float32)
     oracle.require_lowest_scores(rows, 1, 1, trial.call(rows, f=1).kept)

@@ -1,0 +1,119 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from fedspec import parallel
+from fedspec.cli.app import app
+from fedspec.simulation.config import configure
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def fedspec(command):
+    return CliRunner().invoke(app, command.split(), catch_exceptions=False)
+
+
+def test_check_prints_what_held():
+    result = fedspec("check --only trimmed-mean,pivots --examples 5")
+    assert result.exit_code == 0
+    assert "pivot-equivalence" in result.output
+    assert "FAILED" not in result.output
+    assert list(Path().iterdir()) == []
+
+
+def test_check_fails_on_a_wrong_implementation(monkeypatch):
+    monkeypatch.setattr(parallel, "median", parallel.mean)
+    result = fedspec("check --only median --law worked-cases,sign")
+    assert result.exit_code == 1
+    assert "sign FAILED on median" in result.output
+    assert "median(array([[" in result.output
+
+
+def test_run_with_no_arguments():
+    result = fedspec("run")
+    assert result.exit_code == 0
+    (folder,) = Path("runs").iterdir()
+    assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
+    summary = json.loads((folder / "summary.json").read_text())
+    first = summary["runs"][0]
+    assert summary["format"] == 1
+    assert (first["method"], first["defence"], first["malicious"]) == ("fedavg", "mean", 0)
+    assert first["accuracy"] > 0.9
+    assert f"{first['accuracy']:.3f}" in result.output
+    assert len(first["model_sha256"]) == 64
+
+
+def test_results_are_never_overwritten():
+    command = "run --defence mean --malicious 0,0.3 --rounds 1 --out out"
+    assert fedspec(command).exit_code == 0
+    saved = Path("out/summary.json").read_text()
+    assert fedspec(command).exit_code == 0
+    other = fedspec(f"{command} --seed 2")
+    assert (other.exit_code, "Choose another --out" in other.output) == (2, True)
+    assert Path("out/summary.json").read_text() == saved
+
+
+def test_an_interrupted_sweep_goes_on_where_it_stopped():
+    command, path = "run --defence mean,median --rounds 1 --out out", Path("out/summary.json")
+    fedspec(command)
+    whole = json.loads(path.read_text())
+    path.write_text(json.dumps(whole | {"runs": whole["runs"][:1]}))
+    fedspec(command)
+    hashes = [
+        [run["model_sha256"] for run in s["runs"]] for s in (whole, json.loads(path.read_text()))
+    ]
+    assert hashes[0] == hashes[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run --defence mean,krun", "Did you mean krum?"),
+        ("run --defence mean,krum --f 4", "lower f to 3"),
+        ("run --malicious 30", "less than or equal to 1"),
+        ("run --malicious nan", "finite"),
+        ("run --labels 3,3", "two different"),
+        ("run --labels 3", "two class numbers"),
+        ("run --labels 3,10", "from 0 to 9"),
+        ("run --clients 5000", "fewer clients"),
+        ("run --train-size 99999", "the training set has 1437"),
+        ("run --workers 0", "workers"),
+        ("run --defence honest-only --malicious 1", "needs an honest client"),
+        ("run --dataset fashion-mnist --data-dir nowhere", "nowhere"),
+        ("run missing.toml", "missing.toml"),
+        ("check --only medain", "Did you mean median?"),
+        ("check --only mean --law exact-matches-sympy", "None of those laws"),
+    ],
+)
+def test_wrong_use_is_named_before_anything_runs(command, message):
+    result = fedspec(command)
+    assert result.exit_code == 2
+    assert message in result.output
+    assert list(Path().iterdir()) == []
+
+
+def test_a_config_as_people_save_it():
+    Path("a.toml").write_bytes(
+        b'\xef\xbb\xbfDefence = "Trimmed_Mean, KRUM"\r\nmalicious = ["80%", 0]\r\n'
+        b"train-size = 500\r\nrounds = 3\r\n"
+    )
+    clean = configure(
+        defence=["trimmed-mean", "krum"], malicious=[0.8, 0], train_size=500, rounds=7
+    )
+    assert configure(Path("a.toml"), rounds=7) == clean
+
+
+def test_a_misspelt_setting_gets_a_suggestion():
+    Path("a.toml").write_text("defense = 'krum'")
+    assert "Did you mean defence?" in fedspec("run a.toml").output
+
+
+def test_shares_become_whole_attackers():
+    counts = [configure(clients=10).attackers(share) for share in np.arange(0, 1.01, 0.05)]
+    assert counts == [(index + 1) // 2 for index in range(21)]
