@@ -18,7 +18,7 @@ def surely_independent(sample: Array, sizes: Array, eps: float) -> bool:
     n, m = sample.shape
     if m < n:
         return False
-    triangle = np.linalg.qr((sample / sizes[:, np.newaxis]).T, mode="r")
+    triangle = np.asarray(np.linalg.qr((sample / sizes[:, np.newaxis]).T, mode="r"))
     # Each client's residual r, in units of its size, has ‖r‖∞ ≥ its root mean square on the sample.
     least_residual = np.abs(triangle.diagonal()).min() / np.sqrt(m)
     if least_residual < EPS64:

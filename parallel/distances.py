@@ -4,7 +4,7 @@ Both take direct differences. A Gram matrix would cancel on models that share a 
 """
 
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,7 +103,7 @@ def _add_block(scratch: Array, count: int, i: int, j: int, distances: Array) -> 
 def careful_distances(tiles: Tiles, pairs: Array) -> Array:
     """`reference.distances.squared_distance` for each (i, j) in `pairs`, of finite clients."""
     jobs = min(MAX_JOBS, max(8, PARTIAL_SUMS // tiles.n**2))
-    sums = sum(tiles.map(_careful_kernel, pairs, width=WIDTH, most_jobs=jobs))
+    sums: Any = sum(tiles.map(_careful_kernel, pairs, width=WIDTH, most_jobs=jobs))
     scale = Fraction(SCALE) ** 2
     return np.array(
         [

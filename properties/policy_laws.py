@@ -23,6 +23,12 @@ FAULTS: dict[str, Callable[[Array], Any]] = {
     "text": lambda w: {"w": "weights"},
     "nothing": lambda w: None,
 }
+STORAGES: list[Callable[[Array], Array]] = [
+    np.copy,
+    np.asfortranarray,
+    lambda rows: np.repeat(rows, 2, axis=1)[:, ::2],
+    lambda rows: rows[::-1].copy()[::-1],
+]
 
 
 def require_error(code: str, trial: Trial, clients: Any, **arguments: Any) -> None:
@@ -99,21 +105,11 @@ def models_are_their_flattened_vectors(trial: Trial) -> None:
 def inputs_are_left_alone(trial: Trial) -> None:
     """Inputs are never changed, even when strided, and the value shares no memory with them."""
     rows, arguments = draw_input(trial)
-    stored = trial.draw(st.sampled_from([np.copy, np.asfortranarray, _spaced_out, _backwards]))(
-        rows
-    )
+    stored = trial.draw(st.sampled_from(STORAGES))(rows)
     result = trial.call(stored, **arguments)
     require(stored.tobytes() == rows.tobytes(), f"The input became {stored}.")
     require(not np.shares_memory(result.value, stored), "The value is a view of the input.")
     require_value(trial, rows, arguments, result)
-
-
-def _spaced_out(rows: Array) -> Array:
-    return np.repeat(rows, 2, axis=1)[:, ::2]
-
-
-def _backwards(rows: Array) -> Array:
-    return rows[::-1].copy()[::-1]
 
 
 @law(*RULES)

@@ -11,7 +11,7 @@ from fedspec.reference.layout import Array
 from fedspec.reference.registry import RULES
 from fedspec.reference.rref import MODES
 
-DTYPES = st.sampled_from([np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.float16)])
+DTYPES: st.SearchStrategy[np.dtype[Any]] = st.sampled_from(["f4", "f8", "f2"]).map(np.dtype)
 GENERATORS = st.integers(0, 2**32).map(np.random.default_rng)
 Shape = tuple[int, int]
 

@@ -41,7 +41,8 @@ def average(rows: Array, weights: Array | None = None) -> Array:
         weights = np.ones(len(rows))
 
     def sum_and_divide(values: Array) -> Array:
-        total: Array = sum(weight * row for weight, row in zip(weights, values, strict=True))
+        terms = (weight * row for weight, row in zip(weights, values, strict=True))
+        total: Array = sum(terms, start=np.zeros(values.shape[1:]))
         return total / float(weights.sum())
 
     # Only coordinates whose sum overflows are scaled, since scaling would lose tiny values.

@@ -39,7 +39,7 @@ def screen(clients: Clients, like: Model = None) -> Cohort:
         'the array is float64 of shape (1,), not float64 of shape (2,)'
     """
     cohort = screen_layouts(clients, like)
-    return screen_values(cohort, np.isfinite(cohort.matrix()).all(axis=1))
+    return screen_values(cohort, np.asarray(np.isfinite(cohort.matrix()).all(axis=1)))
 
 
 def screen_values(cohort: Cohort, finite: Array) -> Cohort:
@@ -54,7 +54,7 @@ def screen_layouts(clients: Clients, like: Model = None, codec: Codec = NUMPY) -
         )
     if not is_array(clients):
         clients = list(clients)
-    elif len(clients.shape) < 2 and clients.shape != (0,):
+    elif len(shape := getattr(clients, "shape", ())) < 2 and shape != (0,):
         raise _not_a_matrix()
     if len(clients) == 0:
         raise NoClients("There are no clients. Pass at least one.")
