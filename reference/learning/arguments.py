@@ -1,0 +1,55 @@
+"""The input policy for learning: arrays are read as float64, and mistakes are errors."""
+
+from math import inf, isfinite
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedspec.reference.errors import BadInput, BadParameter
+from fedspec.reference.layout import Array
+
+
+def finite(name: str, value: ArrayLike, *shape: int | None) -> Array:
+    """A float64 copy, which has this shape. None stands for any length but 0."""
+    try:
+        array = np.asarray(value).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"{name} must be an array of real numbers ({error}).") from error
+    require_shape(name, array.shape, *shape)
+    if not np.isfinite(array).all():
+        raise BadInput(f"{name} holds NaN or inf. Give finite numbers.")
+    return array
+
+
+def require_shape(name: str, actual: tuple[int, ...], *shape: int | None) -> None:
+    fits = len(actual) == len(shape) and all(
+        length > 0 and wanted in (None, length)
+        for length, wanted in zip(actual, shape, strict=True)
+    )
+    if not fits:
+        wanted = ", ".join("at least 1" if length is None else str(length) for length in shape)
+        raise BadInput(f"{name} has shape {tuple(actual)}, where ({wanted}) is needed.")
+
+
+def class_labels(labels: ArrayLike, examples: int, classes: int | None = None) -> Array:
+    values = finite("labels", labels, examples)
+    if (values % 1).any() or values.min() < 0 or values.max() >= (classes or inf):
+        most = "up" if classes is None else f"to {classes - 1}"
+        raise BadInput(f"labels must be whole numbers from 0 {most}.")
+    return values.astype(np.int64)
+
+
+def not_negative(name: str, value: Any, most: float = inf) -> float:
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    if not (real and isfinite(value) and 0 <= value <= most):
+        allowed = "of at least 0" if most == inf else f"from 0 to {most:g}"
+        raise BadParameter(f"{name} must be a finite number {allowed}, not {value!r}.")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    if not_negative(name, value) == 0:
+        raise BadParameter(f"{name} must be greater than 0.")
+    return float(value)
