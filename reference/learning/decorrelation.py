@@ -28,7 +28,8 @@ def covariance(features: ArrayLike) -> Array:
     Source: CMCL, equation 9. The paper calls it a covariance but subtracts no mean; nor do we.
     """
     z = finite("features", features, None, None)
-    return z.T @ z / len(z)
+    moment: Array = z.T @ z / len(z)
+    return moment
 
 
 def eigenvector_transform(features: ArrayLike, k: int | None = None) -> Array:
