@@ -4,10 +4,13 @@ Each operation also takes `workers`, `tile` and `backend`, which change its spee
 """
 
 from fedspec.parallel.rules import (
+    bulyan,
     fedlad,
+    geometric_median,
     krum,
     mean,
     median,
+    mix,
     multi_krum,
     pivots,
     rank,
@@ -20,11 +23,14 @@ from fedspec.reference import Result, SpecError, flatten, unflatten
 __all__ = [
     "Result",
     "SpecError",
+    "bulyan",
     "fedlad",
     "flatten",
+    "geometric_median",
     "krum",
     "mean",
     "median",
+    "mix",
     "multi_krum",
     "pivots",
     "rank",

@@ -74,10 +74,16 @@ def _estimate_kernel(element: Array, addresses: Array, tiles: Array) -> Array:
             load_row(element, addresses[tensor, client], first, count, scratch[client])
             for index in range(count, -(-count // lanes) * lanes):
                 scratch[client, index] = 0
-        for i in range(0, n, 2):
-            for j in range(0, i + 1, 4):
-                _add_block(scratch, count, i, j, distances)
+        add_all_pairs(scratch, n, count, distances)
     return distances
+
+
+@inlined
+def add_all_pairs(scratch: Array, n: int, count: int, distances: Array) -> None:
+    """Add a tile's squared differences to the lower triangle. Both are padded to fours."""
+    for i in range(0, n, 2):
+        for j in range(0, i + 1, 4):
+            _add_block(scratch, count, i, j, distances)
 
 
 @inlined
@@ -129,11 +135,11 @@ def _careful_kernel(element: Array, addresses: Array, tiles: Array, pairs: Array
                 # Narrower floats cannot leave float64's range.
                 for index in range(count):
                     terms[1, index] = np.float64(widen(a[index])) - np.float64(widen(b[index]))
-                sums[pair, 1] += _sum_of_squares(terms[1], count)
+                sums[pair, 1] += sum_of_squares(terms[1], count)
             else:
                 _sort_by_range(a, b, terms)
                 for band in range(3):
-                    sums[pair, band] += _sum_of_squares(terms[band], count)
+                    sums[pair, band] += sum_of_squares(terms[band], count)
     return sums
 
 
@@ -148,7 +154,7 @@ def _sort_by_range(a: Array, b: Array, terms: Array) -> None:
 
 
 @inlined
-def _sum_of_squares(row: Array, count: int) -> float:
+def sum_of_squares(row: Array, count: int) -> float:
     total = zero = zeros_for(row)
     for at in range(0, count, VECTOR_BYTES // row.itemsize):
         total = add_squared_difference(total, load(row, at), zero)

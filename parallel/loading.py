@@ -47,11 +47,16 @@ def load_row(element: Array, address: int, first: int, count: int, row: Array) -
     for index in range(count):
         row[index] = value = widen(source[index])
         size = larger_magnitude(size, value)
-    # The next tile arrives while this one is worked on.
+    fetch_next(element, address, first, count)
+    return size
+
+
+@inlined
+def fetch_next(element: Array, address: int, first: int, count: int) -> None:
+    """Have the next tile arrive while this one is worked on."""
     after = address + (first + count) * element.itemsize
     for offset in range(0, count * element.itemsize, VECTOR_BYTES):
         prefetch(after + offset)
-    return size
 
 
 @compiled

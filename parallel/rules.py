@@ -6,15 +6,21 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedspec.parallel.averages import average, average_middle, average_of, sizes
+from fedspec.parallel.averages import average, average_each, average_middle, average_of, sizes
 from fedspec.parallel.echelon import find_echelon
-from fedspec.parallel.selection import lowest_scoring
+from fedspec.parallel.near_median import average_near_median
+from fedspec.parallel.rows import TiledRows
+from fedspec.parallel.selection import Selector
 from fedspec.parallel.tensors import TORCH
 from fedspec.parallel.tiles import NotFinite, Tiles
 from fedspec.parallel.tuning import Backend, Tuning, tuned
+from fedspec.reference import mixing
+from fedspec.reference.bulyan import select
+from fedspec.reference.bulyan import settle_f as settle_bulyan_f
 from fedspec.reference.cohort import Cohort
 from fedspec.reference.exact import eliminate_exact
-from fedspec.reference.krum import settle_f_and_m
+from fedspec.reference.geometric_median import geometric_median_of
+from fedspec.reference.krum import neighbours, settle_f_and_m
 from fedspec.reference.layout import Array, Clients, Model
 from fedspec.reference.mean import settle_weights
 from fedspec.reference.result import Result
@@ -123,8 +129,65 @@ def multi_krum(
 
     def rule(cohort: Cohort, tiles: Tiles) -> Result:
         settled_f, settled_m = settle_f_and_m(cohort, f, m)
-        kept = lowest_scoring(tiles, settled_f, settled_m)
+        count = neighbours(tiles.n, settled_f)
+        kept = Selector(tiles).lowest_scoring(np.arange(tiles.n), count, settled_m)
         return cohort.result(average_of(tiles, kept), kept, settled_f)
+
+    return _screened(rule, clients, like, tuned(workers, tile, backend))
+
+
+def bulyan(
+    clients: Clients,
+    f: int,
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> Result:
+    """Repeated Krum, then the mean around the median. See `reference.bulyan`."""
+
+    def rule(cohort: Cohort, tiles: Tiles) -> Result:
+        settled = settle_bulyan_f(cohort, f)
+        lowest = Selector(tiles).lowest_scoring
+        kept = select(tiles.n, settled, lambda among, count: int(lowest(among, count, 1)[0]))
+        return cohort.result(average_near_median(tiles, kept, settled), kept, settled)
+
+    return _screened(rule, clients, like, tuned(workers, tile, backend))
+
+
+def geometric_median(
+    clients: Clients,
+    steps: int | None = None,
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> Result:
+    """The point of least total distance to the clients. See `reference.geometric_median`."""
+
+    def rule(cohort: Cohort, tiles: Tiles) -> Result:
+        return geometric_median_of(TiledRows(tiles), steps)
+
+    return _screened(rule, clients, like, tuned(workers, tile, backend))
+
+
+def mix(
+    clients: Clients,
+    f: int,
+    *,
+    like: Model = None,
+    workers: int | None = None,
+    tile: int | None = None,
+    backend: Backend = "auto",
+) -> Result:
+    """Each client replaced by the mean of its neighbourhood. See `reference.mix`."""
+
+    def rule(cohort: Cohort, tiles: Tiles) -> Result:
+        size = tiles.n - mixing.settle_f(cohort, f)
+        neighbourhoods = Selector(tiles).neighbourhoods(size)
+        return mixing.mixed(cohort, average_each(tiles, neighbourhoods), neighbourhoods)
 
     return _screened(rule, clients, like, tuned(workers, tile, backend))
 

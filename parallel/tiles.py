@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fedspec.parallel.pool import POOL
-from fedspec.parallel.shared import address_of, block_holding, shared_array
+from fedspec.parallel.shared import address_of, block_holding, share, shared_array
 from fedspec.parallel.tensors import BFLOAT16
 from fedspec.parallel.threads import run_on_threads
 from fedspec.parallel.tuning import Tuning
@@ -60,6 +60,10 @@ class Tiles:
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         """An array for kernels to write into."""
         return shared_array(shape, dtype) if self._on_processes else np.empty(shape, dtype)
+
+    def readable(self, array: Array) -> Array:
+        """An array that kernels read, placed so that it is not sent again with each job."""
+        return share(array) if self._on_processes else np.ascontiguousarray(array)
 
     def private(self, array: Array) -> Array:
         """What kernels wrote into `empty`, as an ordinary array for the caller to keep."""

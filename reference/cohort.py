@@ -71,14 +71,17 @@ class Cohort:
     ) -> Result:
         """The result whose parameters are `vector`, having admitted the rows `kept` (or all)."""
         rows = range(len(self)) if kept is None else list(kept)
+        return Result(self.model(vector, rows), self.positions_of(rows), self.rejected, f)
+
+    def model(self, vector: Array, rows: Sequence[int] | Array) -> Model:
+        """The model whose parameters are `vector`, with the buffers of the given rows."""
         buffers = [_lower_median(stack, rows) for stack in self._stacks(buffers=True)]
-        value = pack(vector, buffers, self.layout, self.template, self.codec)
-        return Result(value, self.positions_of(rows), self.rejected, f)
+        return pack(vector, buffers, self.layout, self.template, self.codec)
 
 
-def _lower_median(stack: Stack, rows: Sequence[int]) -> Array:
+def _lower_median(stack: Stack, rows: Sequence[int] | Array) -> Array:
     """A value that some kept client holds, so that a counter stays a whole number."""
-    if not rows:
+    if len(rows) == 0:
         return np.zeros_like(stack[0])
     return np.array(np.sort([stack[row] for row in rows], axis=0)[(len(rows) - 1) // 2])
 

@@ -7,6 +7,9 @@ import numpy as np
 
 from fedspec.reference.layout import Array
 
+MAX_CLIENTS = 10_000
+"""The limit of every rule that compares all pairs, which takes n² memory."""
+
 
 def squared_distance(a: Array, b: Array) -> Fraction:
     """‖a − b‖² to float64's precision, as a fraction because it may lie outside float64's range.

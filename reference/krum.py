@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedspec.reference.cohort import Cohort
-from fedspec.reference.distances import squared_distances
+from fedspec.reference.distances import MAX_CLIENTS, squared_distances
 from fedspec.reference.layout import Array, Clients, Model
 from fedspec.reference.mean import average
 from fedspec.reference.preconditions import Bound, whole_number
@@ -11,8 +11,6 @@ from fedspec.reference.result import Result
 from fedspec.reference.screening import require_at_most, screen
 
 BOUND = Bound("Krum", per_attacker=2, spare=3)
-MAX_CLIENTS = 10_000
-"""The distances take n² memory."""
 
 
 def krum(clients: Clients, f: int, *, like: Model = None) -> Result:
@@ -66,9 +64,16 @@ def multi_krum(clients: Clients, f: int, m: int | None = None, *, like: Model = 
 
 def scores(distances: Array, f: int) -> Array:
     """The score of each client that has a row of squared distances to all n, itself included."""
-    neighbours = distances.shape[1] - f - 2
+    return neighbour_sums(distances, neighbours(distances.shape[1], f))
+
+
+def neighbours(n: int, f: int) -> int:
+    return n - f - 2
+
+
+def neighbour_sums(distances: Array, count: int) -> Array:
     # The first entry of a sorted row is the client's distance from itself.
-    total: Array = np.sort(distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1)
+    total: Array = np.sort(distances, axis=1)[:, 1 : count + 1].sum(axis=1)
     return total
 
 

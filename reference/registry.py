@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from fedspec.reference.bulyan import BOUND as BULYAN_BOUND
 from fedspec.reference.krum import BOUND as KRUM_BOUND
 from fedspec.reference.preconditions import Bound
 from fedspec.reference.trimmed_mean import BOUND as TRIMMED_MEAN_BOUND
@@ -33,6 +34,8 @@ RULES = {
         Rule("trimmed_mean", bound=TRIMMED_MEAN_BOUND),
         Rule("krum", bound=KRUM_BOUND),
         Rule("multi_krum", bound=KRUM_BOUND),
+        Rule("bulyan", bound=BULYAN_BOUND),
+        Rule("geometric_median"),
         Rule("fedlad"),
     ]
 }

@@ -19,3 +19,6 @@ class Result:
 
     f: int | None = None
     """The number of attackers that the rule allowed for, if it takes one."""
+
+    weights: tuple[float, ...] | None = None
+    """Each kept client's share of the aggregate, if a defence in a run gave them unequal ones."""

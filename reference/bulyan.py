@@ -1,0 +1,75 @@
+"""Bulyan: select clients by repeated Krum, then average around their median."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fedspec.reference.cohort import Cohort
+from fedspec.reference.distances import MAX_CLIENTS, squared_distances
+from fedspec.reference.krum import lowest, neighbour_sums, neighbours
+from fedspec.reference.layout import Array, Clients, Model
+from fedspec.reference.mean import LARGEST, average
+from fedspec.reference.preconditions import Bound
+from fedspec.reference.result import Result
+from fedspec.reference.screening import require_at_most, screen
+
+BOUND = Bound("Bulyan", per_attacker=4, spare=3)
+
+
+def bulyan(clients: Clients, f: int, *, like: Model = None) -> Result:
+    """The mean of the values nearest the median, among clients that Krum picks one by one.
+
+        1. n − 2f times, move Krum's winner from the remaining set R to the kept set S.
+           Scores are taken afresh within R, over max(1, |R| − f − 2) neighbours.
+        2. In each coordinate, average the n − 4f values of S that lie nearest to S's median.
+
+    Preconditions: n ≥ 4f + 3. With f = 0 this is the unweighted mean.
+
+    Ties: the lowest position wins, in both steps. With one neighbour the closest two clients
+    always tie, so for f = 1 and f = 2 the order of the clients matters.
+
+    Guarantee: with at most f attackers, each coordinate lies within the honest clients' range
+    widened on both sides by its own width.
+
+    Example:
+        >>> result = bulyan([[0], [1], [3], [7], [8], [9], [100]], f=1)
+        >>> result.value.round(4), result.kept
+        (array([1.3333]), (0, 1, 2, 3, 4))
+
+    Source: the Bulyan rule over Krum, which leaves the last picks without neighbours when f ≤ 1.
+    Scoring once, as Multi-Krum does, is a different rule: it gives 8 in the example.
+    """
+    cohort = screen(clients, like)
+    f, rows = settle_f(cohort, f), cohort.matrix()
+    distances = squared_distances(rows)
+
+    def winner(among: Array, count: int) -> int:
+        return int(lowest(neighbour_sums(distances[np.ix_(among, among)], count), 1)[0])
+
+    kept = select(len(rows), f, winner)
+    return cohort.result(average_near_median(rows[kept], f), kept, f)
+
+
+def settle_f(cohort: Cohort, f: int) -> int:
+    require_at_most(MAX_CLIENTS, cohort.submitted, "Bulyan")
+    return BOUND.settle(cohort, f)
+
+
+def select(n: int, f: int, winner: Callable[[Array, int], int]) -> Array:
+    """Step 1. `winner` says where Krum's choice stands among the remaining clients."""
+    remaining = np.arange(n if f else 0)
+    while len(remaining) > 2 * f:
+        remaining = np.delete(remaining, winner(remaining, max(1, neighbours(len(remaining), f))))
+    return np.setdiff1d(np.arange(n), remaining)
+
+
+def average_near_median(rows: Array, f: int) -> Array:
+    """Step 2."""
+    ordered, size = np.sort(rows, axis=0), len(rows)
+    # Twice the distance from the median, which itself might be rounded; smaller if that overflows.
+    scale = np.where(np.abs(ordered[[f, size - 1 - f]]).max(axis=0) > LARGEST / 4, 0.25, 1)
+    values, low, high = rows * scale, ordered[(size - 1) // 2] * scale, ordered[size // 2] * scale
+    with np.errstate(over="ignore"):
+        gaps = np.abs((values - low) + (values - high))
+    nearest = np.sort(np.argsort(gaps, axis=0, kind="stable")[: size - 2 * f], axis=0)
+    return average(np.take_along_axis(rows, nearest, axis=0))
