@@ -46,7 +46,7 @@ def forward(theta: ArrayLike, inputs: ArrayLike, hidden: int) -> tuple[Array, Ar
 
     Source: ours. The classifier sees Z and not ZW, whose signs are arbitrary in each batch.
     """
-    x, layers = _read(theta, inputs, hidden)
+    x, layers = read_layers(theta, inputs, hidden)
     features = np.tanh(x @ layers.hidden_weight.T + layers.hidden_bias)
     return features, features @ layers.output_weight.T + layers.output_bias
 
@@ -75,7 +75,7 @@ def network_gradient(
 
     Source: derived from CMCL, equation 13.
     """
-    (x, layers), (z, logits) = _read(theta, inputs, hidden), forward(theta, inputs, hidden)
+    (x, layers), (z, logits) = read_layers(theta, inputs, hidden), forward(theta, inputs, hidden)
     e = cross_entropy_gradient(logits, labels)
     f = e @ layers.output_weight + not_negative("alpha", alpha) * trace_gradient(z, k)
     g = f * (1 - z**2)
@@ -111,8 +111,8 @@ def network_hessian_product(
 
     Source: derived from CMCL, equation 13.
     """
-    (x, layers), (z, logits) = _read(theta, inputs, hidden), forward(theta, inputs, hidden)
-    _, along = _read(finite("vector", vector, np.size(theta)), inputs, hidden)
+    (x, layers), (z, logits) = read_layers(theta, inputs, hidden), forward(theta, inputs, hidden)
+    _, along = read_layers(finite("vector", vector, np.size(theta)), inputs, hidden)
     penalty, slope = 2 * not_negative("alpha", alpha) / len(x), 1 - z**2
     e = cross_entropy_gradient(logits, labels)
     f = e @ layers.output_weight + penalty * z
@@ -124,7 +124,7 @@ def network_hessian_product(
     return _join(dg.T @ x, dg.sum(axis=0), de.T @ z + e.T @ dz, de.sum(axis=0))
 
 
-def _read(theta: ArrayLike, inputs: ArrayLike, hidden: int) -> tuple[Array, Layers]:
+def read_layers(theta: ArrayLike, inputs: ArrayLike, hidden: int) -> tuple[Array, Layers]:
     values, x = finite("theta", theta, None), finite("inputs", inputs, None, None)
     m, p = x.shape[1], whole_number("hidden", hidden, least=1)
     classes, spare = divmod(len(values) - p * (m + 1), p + 1)

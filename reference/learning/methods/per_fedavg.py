@@ -37,6 +37,7 @@ def per_fedavg_gradient(
 
     def difference(point: Array, vector: Array) -> Array:
         ahead, behind = (curvature_gradient(point + way * vector) for way in (delta, -delta))
-        return (ahead - behind) / (2 * delta)
+        product: Array = (ahead - behind) / (2 * delta)
+        return product
 
     return meta_gradient(theta, gradient, difference, rate, outer_gradient=outer_gradient)

@@ -1,0 +1,109 @@
+"""CMCL for any network, in any training loop."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from fedspec.parallel.learning.curvature import twice_differentiable
+from fedspec.parallel.learning.decorrelation import trace_term
+from fedspec.parallel.learning.network import (
+    Parameters,
+    forward,
+    gradient_of,
+    logits_of,
+    require_like,
+    trainable,
+)
+from fedspec.reference.errors import BadInput
+from fedspec.reference.learning.arguments import not_negative
+
+
+class CMCL:
+    """One client's loss for one round: L_cross + α·Tr(WᵀΣW) + ω·‖∇L_cross − ḡ‖².
+
+    `global_gradient` is ḡ, keyed as `named_parameters` is; without it the last term is left out.
+    `layer` names the submodule that reads the features, by default the last `nn.Linear`.
+
+    >>> network, loss = nn.Linear(3, 2), CMCL(alpha=0.01, omega=0.1)
+    >>> loss(network, torch.ones(4, 3), torch.tensor([0, 1, 1, 0])).backward()
+    >>> list(loss.mean_gradient())
+    ['weight', 'bias']
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.0,
+        omega: float = 0.0,
+        global_gradient: Mapping[str, Tensor] | None = None,
+        k: int | None = None,
+        layer: str | None = None,
+    ) -> None:
+        self.alpha, self.omega = not_negative("alpha", alpha), not_negative("omega", omega)
+        self.global_gradient, self.k, self.layer = global_gradient, k, layer
+        self._total: Parameters = {}
+        self._batches = 0
+
+    def __call__(
+        self,
+        network: nn.Module,
+        inputs: Tensor,
+        labels: Tensor,
+        parameters: Parameters | None = None,
+    ) -> Tensor:
+        """The loss of a batch, with `parameters`, if given, standing in for the network's own."""
+        if not self.omega:
+            return self.inner(network, inputs, labels, parameters)
+        if not torch.is_grad_enabled():
+            raise BadInput("The gradient term needs gradients. Under no_grad, call `inner`.")
+        variables, target = parameters or trainable(network), self.global_gradient
+        with nullcontext() if target is None else twice_differentiable():
+            cross_entropy, loss = self._first_terms(network, inputs, labels, parameters)
+        own = gradient_of(cross_entropy, variables, target is not None, retain_graph=True)
+        self._record(own)
+        if target is None:
+            return loss
+        return loss + self.omega * gradient_term(own, target)
+
+    def inner(
+        self,
+        network: nn.Module,
+        inputs: Tensor,
+        labels: Tensor,
+        parameters: Parameters | None = None,
+    ) -> Tensor:
+        """The loss without its gradient term, as MetaFed's inner step takes it."""
+        return self._first_terms(network, inputs, labels, parameters)[1]
+
+    def mean_gradient(self) -> Parameters:
+        """The mean of ∇L_cross over the batches so far, which the client reports to the server."""
+        if not self._batches:
+            raise BadInput("There is no gradient yet. Call the loss, with omega above 0.")
+        return {key: total / self._batches for key, total in self._total.items()}
+
+    def _first_terms(
+        self, network: nn.Module, inputs: Tensor, labels: Tensor, parameters: Parameters | None
+    ) -> tuple[Tensor, Tensor]:
+        if not self.alpha:
+            loss = nn.functional.cross_entropy(logits_of(network, inputs, parameters), labels)
+            return loss, loss
+        features, logits = forward(network, inputs, parameters, self.layer)
+        loss = nn.functional.cross_entropy(logits, labels)
+        return loss, loss + self.alpha * trace_term(features, self.k)
+
+    def _record(self, gradient: Parameters) -> None:
+        self._total = self._total or {key: torch.zeros_like(g) for key, g in gradient.items()}
+        for key, tensor in gradient.items():
+            self._total[key] += tensor.detach()
+        self._batches += 1
+
+
+def gradient_term(gradient: Parameters, global_gradient: Mapping[str, Tensor]) -> Tensor:
+    """One task's ‖g − ḡ‖², with ḡ held constant."""
+    require_like("global_gradient", global_gradient, gradient)
+    squares = [
+        nn.functional.mse_loss(own, global_gradient[key].detach().to(own), reduction="sum")
+        for key, own in gradient.items()
+    ]
+    return torch.stack(squares).sum()
