@@ -3,6 +3,16 @@
 Each operation also takes `workers`, `tile` and `backend`, which change its speed, not its result.
 """
 
+from fedspec.parallel.defences import (
+    Anchored,
+    CenteredClipping,
+    Contra,
+    Flame,
+    FLTrust,
+    FoolsGold,
+    Sherpa,
+    defence_named,
+)
 from fedspec.parallel.rules import (
     bulyan,
     fedlad,
@@ -18,12 +28,23 @@ from fedspec.parallel.rules import (
     trimmed_mean,
 )
 from fedspec.parallel.shared import shared_array
-from fedspec.reference import Result, SpecError, flatten, unflatten
+from fedspec.reference import Context, Defence, Reply, Result, SpecError, flatten, unflatten
 
 __all__ = [
+    "Anchored",
+    "CenteredClipping",
+    "Context",
+    "Contra",
+    "Defence",
+    "FLTrust",
+    "Flame",
+    "FoolsGold",
+    "Reply",
     "Result",
+    "Sherpa",
     "SpecError",
     "bulyan",
+    "defence_named",
     "fedlad",
     "flatten",
     "geometric_median",

@@ -1,7 +1,6 @@
 """The reference's operations, written over the tile primitives."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +11,8 @@ from fedspec.parallel.near_median import average_near_median
 from fedspec.parallel.rows import TiledRows
 from fedspec.parallel.selection import Selector
 from fedspec.parallel.tensors import TORCH
-from fedspec.parallel.tiles import NotFinite, Tiles
-from fedspec.parallel.tuning import Backend, Tuning, tuned
+from fedspec.parallel.tiles import NotFinite, Tiles, screened
+from fedspec.parallel.tuning import Backend, tuned
 from fedspec.reference import mixing
 from fedspec.reference.bulyan import select
 from fedspec.reference.bulyan import settle_f as settle_bulyan_f
@@ -32,22 +31,8 @@ from fedspec.reference.rref import (
     read_matrix,
     require_mode,
 )
-from fedspec.reference.screening import cohort_of_rows, screen_layouts, screen_values
+from fedspec.reference.screening import cohort_of_rows
 from fedspec.reference.trimmed_mean import BOUND as TRIMMED_MEAN_BOUND
-
-Answer = TypeVar("Answer")
-
-
-def _screened(
-    rule: Callable[[Cohort, Tiles], Answer], clients: Clients, like: Model, tuning: Tuning
-) -> Answer:
-    """Run a rule, whose first pass also screens the values, and again if that rejects anyone."""
-    cohort = screen_layouts(clients, like, TORCH)
-    try:
-        return rule(cohort, Tiles(cohort, tuning))
-    except NotFinite as found:
-        cohort = screen_values(cohort, np.isfinite(found.sizes))
-    return rule(cohort, Tiles(cohort, tuning))
 
 
 def mean(
@@ -65,7 +50,7 @@ def mean(
         shares = settle_weights(cohort, weights)
         return cohort.result(average(tiles, shares)[0], kept=np.flatnonzero(shares))
 
-    return _screened(rule, clients, like, tuned(workers, tile, backend))
+    return screened(rule, clients, like, tuned(workers, tile, backend))
 
 
 def median(
@@ -81,7 +66,7 @@ def median(
     def rule(cohort: Cohort, tiles: Tiles) -> Result:
         return cohort.result(average_middle(tiles, trim=(len(cohort) - 1) // 2))
 
-    return _screened(rule, clients, like, tuned(workers, tile, backend))
+    return screened(rule, clients, like, tuned(workers, tile, backend))
 
 
 def trimmed_mean(
@@ -99,7 +84,7 @@ def trimmed_mean(
         trim = TRIMMED_MEAN_BOUND.settle(cohort, f)
         return cohort.result(average_middle(tiles, trim), f=trim)
 
-    return _screened(rule, clients, like, tuned(workers, tile, backend))
+    return screened(rule, clients, like, tuned(workers, tile, backend))
 
 
 def krum(
@@ -133,7 +118,7 @@ def multi_krum(
         kept = Selector(tiles).lowest_scoring(np.arange(tiles.n), count, settled_m)
         return cohort.result(average_of(tiles, kept), kept, settled_f)
 
-    return _screened(rule, clients, like, tuned(workers, tile, backend))
+    return screened(rule, clients, like, tuned(workers, tile, backend))
 
 
 def bulyan(
@@ -153,7 +138,7 @@ def bulyan(
         kept = select(tiles.n, settled, lambda among, count: int(lowest(among, count, 1)[0]))
         return cohort.result(average_near_median(tiles, kept, settled), kept, settled)
 
-    return _screened(rule, clients, like, tuned(workers, tile, backend))
+    return screened(rule, clients, like, tuned(workers, tile, backend))
 
 
 def geometric_median(
@@ -170,7 +155,7 @@ def geometric_median(
     def rule(cohort: Cohort, tiles: Tiles) -> Result:
         return geometric_median_of(TiledRows(tiles), steps)
 
-    return _screened(rule, clients, like, tuned(workers, tile, backend))
+    return screened(rule, clients, like, tuned(workers, tile, backend))
 
 
 def mix(
@@ -189,7 +174,7 @@ def mix(
         neighbourhoods = Selector(tiles).neighbourhoods(size)
         return mixing.mixed(cohort, average_each(tiles, neighbourhoods), neighbourhoods)
 
-    return _screened(rule, clients, like, tuned(workers, tile, backend))
+    return screened(rule, clients, like, tuned(workers, tile, backend))
 
 
 def fedlad(
@@ -212,7 +197,7 @@ def fedlad(
             value = average_of(tiles, kept)
         return cohort.result(value, kept)
 
-    return _screened(rule, clients, like, tuned(workers, tile, backend))
+    return screened(rule, clients, like, tuned(workers, tile, backend))
 
 
 def pivots(
@@ -230,7 +215,7 @@ def pivots(
     def rule(cohort: Cohort, tiles: Tiles) -> tuple[int, ...]:
         return cohort.positions_of(find_echelon(tiles, mode, sizes(tiles)).columns)
 
-    return _screened(rule, clients, like, tuned(workers, tile, backend))
+    return screened(rule, clients, like, tuned(workers, tile, backend))
 
 
 def rank(

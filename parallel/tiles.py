@@ -10,19 +10,21 @@ A kernel is called as `kernel(element, addresses, tiles, *arguments)`, where
 import importlib
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fedspec.parallel.pool import POOL
 from fedspec.parallel.shared import address_of, block_holding, share, shared_array
-from fedspec.parallel.tensors import BFLOAT16
+from fedspec.parallel.tensors import BFLOAT16, TORCH
 from fedspec.parallel.threads import run_on_threads
 from fedspec.parallel.tuning import Tuning
 from fedspec.reference.cohort import Cohort, Stack
-from fedspec.reference.layout import Array
+from fedspec.reference.layout import Array, Clients, Model
+from fedspec.reference.screening import screen_layouts, screen_values
 
+Answer = TypeVar("Answer")
 Kernel = Callable[..., Any]
 Job = tuple[Array, Array]
 """An `element` and the tiles that one call of a kernel covers."""
@@ -122,6 +124,18 @@ class Tiles:
             for tensor, place in zip(stack, places, strict=True):
                 memory[place : place + tensor.nbytes] = tensor.reshape(-1).view(np.uint8)
         return memory, offsets
+
+
+def screened(
+    rule: Callable[[Cohort, Tiles], Answer], clients: Clients, like: Model, tuning: Tuning
+) -> Answer:
+    """Run a rule, whose first pass also screens the values, and again if that rejects anyone."""
+    cohort = screen_layouts(clients, like, TORCH)
+    try:
+        return rule(cohort, Tiles(cohort, tuning))
+    except NotFinite as found:
+        cohort = screen_values(cohort, np.isfinite(found.sizes))
+    return rule(cohort, Tiles(cohort, tuning))
 
 
 def _in_worker(

@@ -1,6 +1,15 @@
 """The specification: serial NumPy, one algorithm a file, to be read beside the paper."""
 
 from fedspec.reference.bulyan import bulyan
+from fedspec.reference.defence import Context, Defence, Reply
+from fedspec.reference.defences.anchored import Anchored
+from fedspec.reference.defences.centered_clipping import CenteredClipping
+from fedspec.reference.defences.contra import Contra
+from fedspec.reference.defences.flame import Flame
+from fedspec.reference.defences.fltrust import FLTrust
+from fedspec.reference.defences.foolsgold import FoolsGold
+from fedspec.reference.defences.names import defence_named
+from fedspec.reference.defences.sherpa import Sherpa
 from fedspec.reference.errors import SpecError
 from fedspec.reference.fedlad import fedlad, pivots, rank
 from fedspec.reference.geometric_median import geometric_median
@@ -14,9 +23,20 @@ from fedspec.reference.rref import rref
 from fedspec.reference.trimmed_mean import trimmed_mean
 
 __all__ = [
+    "Anchored",
+    "CenteredClipping",
+    "Context",
+    "Contra",
+    "Defence",
+    "FLTrust",
+    "Flame",
+    "FoolsGold",
+    "Reply",
     "Result",
+    "Sherpa",
     "SpecError",
     "bulyan",
+    "defence_named",
     "fedlad",
     "flatten",
     "geometric_median",

@@ -6,11 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fedspec.reference.errors import NoTrustedSet
 from fedspec.reference.layout import Array, Model
 from fedspec.reference.result import Result
 
 State = Any
-"""What a defence remembers between rounds. It is passed in and returned, and never changed."""
+"""What a defence remembers between rounds: None, or nested dicts of arrays and numbers, in which
+clients are keyed by id. It is passed in and returned, and never changed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,10 @@ class Trusted(Protocol):
     @property
     def labels(self) -> Array: ...
 
+    @property
+    def inputs(self) -> Array:
+        """The examples as the network sees them, flattened, one a row."""
+
     def logits(self, model: Model) -> Array:
         """One row for each example, and one column for each class."""
 
@@ -38,6 +44,12 @@ class Trusted(Protocol):
 
     def gradient(self, model: Model) -> Model:
         """The gradient of `loss`, in the model's layout."""
+
+    def input_gradients(self, model: Model, inputs: Array) -> Array:
+        """The gradient of each class's logit at each row of `inputs`: (classes, rows, features)."""
+
+    def train(self, model: Model, generator: np.random.Generator) -> Model:
+        """The model after training on these examples as a client would."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +66,27 @@ class Context:
 
     trusted: Trusted | None = None
 
+    statistics_keys: tuple[Hashable, ...] = ()
+    """The running means and variances of normalisation layers, which are not trained."""
+
+    def require_trusted(self, defence: str) -> Trusted:
+        if self.trusted is None or len(self.trusted.labels) == 0:
+            raise NoTrustedSet(f"{defence} needs a trusted set. Give the server clean examples.")
+        return self.trusted
+
 
 class Defence:
     """A defence overrides `aggregate`; the others suit one that remembers and alters nothing."""
 
     def start(self) -> State:
         return None
+
+    def select(
+        self, state: State, client_ids: Sequence[Any], count: int, generator: np.random.Generator
+    ) -> list[Any]:
+        """The `count` clients who take part in a round, in their given order."""
+        drawn = generator.choice(len(client_ids), count, replace=False)
+        return [client_ids[position] for position in sorted(drawn)]
 
     def send(self, state: State, client_id: Hashable, model: Model) -> Model:
         """The model that this client is to train from."""

@@ -45,6 +45,12 @@ class TooManyClients(SpecError):
     code = "too_many_clients"
 
 
+class NoTrustedSet(SpecError):
+    """A defence that needs the server's clean examples was given none."""
+
+    code = "no_trusted_set"
+
+
 class TooFewSurvivors(SpecError):
     """So many clients were rejected that the rule cannot run. `rejected` says why."""
 

@@ -1,8 +1,11 @@
 """The input policy for settings: the caller's mistakes are errors, and nothing falls back."""
 
 from dataclasses import dataclass
+from math import inf
 from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from fedspec.reference.cohort import Cohort, too_few_survivors
 from fedspec.reference.errors import BadParameter, TooFewClients
@@ -43,3 +46,11 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
         allowed = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise BadParameter(f"{name} must be a whole number {allowed}, not {value!r}.")
     return int(value)
+
+
+def real_number(name: str, value: Any, least: float = 0, most: float = inf) -> float:
+    real = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+    if not real or not least <= value <= most or abs(value) == inf:
+        allowed = f"of at least {least}" if most == inf else f"from {least} to {most}"
+        raise BadParameter(f"{name} must be a finite number {allowed}, not {value!r}.")
+    return float(value)

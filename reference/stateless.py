@@ -1,7 +1,7 @@
 """Any registered rule, of any implementation, as a defence in a run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -31,18 +31,26 @@ class RuleDefence(Defence):
     implementation: Any
     rule: Rule
     f: int = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     def aggregate(
         self, state: State, replies: Sequence[Reply], context: Context
     ) -> tuple[Result, State]:
         function = getattr(self.implementation, self.rule.name)
         models = [reply.model for reply in replies]
+        arguments = {"like": context.model, **self.options}
         if not self.rule.weighted:
-            arguments = {"f": self.f} if self.rule.bound else {}
-            return function(models, like=context.model, **arguments), state
-        weights, rejected = reported_weights(replies)
-        result = function(models, weights, like=context.model)
-        return replace(result, rejected=dict(sorted((result.rejected | rejected).items()))), state
+            return function(models, **arguments, **{"f": self.f} if self.rule.bound else {}), state
+        counts, rejected = reported_weights(replies)
+        result = function(models, counts, **arguments)
+        rejected = dict(sorted((rejected | result.rejected).items()))
+        kept = [float(counts[position]) for position in result.kept]
+        return replace(result, rejected=rejected, weights=shares(kept)), state
+
+
+def shares(weights: Sequence[float]) -> tuple[float, ...]:
+    total = sum(weights)
+    return tuple(float(weight / total) for weight in weights)
 
 
 def reported_weights(replies: Sequence[Reply]) -> tuple[list[float], dict[int, str]]:

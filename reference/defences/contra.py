@@ -1,0 +1,95 @@
+"""CONTRA: weigh clients by how little they align with others, and sample them by reputation."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedspec.reference.defence import Context, Reply, State
+from fedspec.reference.defences.histories import HistoryDefence, confidence, pardon
+from fedspec.reference.layout import Array
+from fedspec.reference.preconditions import real_number, whole_number
+from fedspec.reference.result import Result
+
+LEAST_CHANCE = 1e-9
+"""A client of no reputation is drawn only when a round cannot be filled without it."""
+
+
+@dataclass(frozen=True)
+class Contra(HistoryDefence):
+    """FoolsGold's weights on alignment with k neighbours, and a reputation that steers sampling.
+
+        τᵢ = the mean of the k largest cos(Hᵢ, Hⱼ), j ≠ i,  where k is f, clamped to [1, n − 1]
+        rᵢ ← rᵢ − step if τᵢ > threshold, else rᵢ + step;  then r ← r / max r
+        aᵢ = confidence(τᵢ after pardoning);   u = Σ aᵢ·uᵢ / Σ aᵢ
+
+    With a share C of the clients taking part, i is drawn with weight max(0, C + C(1 − C)·rᵢ). So
+    when everyone takes part, reputation has no effect.
+
+    State: Hᵢ, the sum of client i's updates, and rᵢ, at first 1.
+
+    Preconditions: n ≥ 1. Ties: if all histories point one way, no one is kept and the model stays.
+
+    Guarantee: k + 1 clients with the same history get no weight.
+
+    Example:
+        >>> replies = [Reply("a", [1.0, 0.0]), Reply("b", [0.0, 5.0]), Reply("c", [0.0, 7.0])]
+        >>> defence, context = Contra(f=1), Context([0.0, 0.0], np.random.default_rng(0))
+        >>> result, state = defence.aggregate(defence.start(), replies, context)
+        >>> result.kept, round(state["reputations"]["b"], 3)
+        ((0,), 0.818)
+
+    Source: FedLAD, section 5.1.6, and three public versions of CONTRA, which disagree. This has
+    the structure of the `ymir` library's, and the authors' sign: alignment costs reputation.
+    """
+
+    f: int = 1
+    threshold: float = 0.5
+    step: float = 0.1
+
+    def __post_init__(self) -> None:
+        whole_number("f", self.f, least=0)
+        real_number("threshold", self.threshold, least=-1, most=1)
+        real_number("step", self.step, most=1)
+
+    def start(self) -> State:
+        return {"histories": {}, "reputations": {}}
+
+    def select(
+        self, state: State, client_ids: Sequence[Any], count: int, generator: np.random.Generator
+    ) -> list[Any]:
+        share = count / len(client_ids)
+        reputations = np.array([state["reputations"].get(client, 1) for client in client_ids])
+        chances = np.maximum(LEAST_CHANCE, share + share * (1 - share) * reputations)
+        drawn = generator.choice(len(chances), count, replace=False, p=chances / chances.sum())
+        return [client_ids[position] for position in sorted(drawn)]
+
+    def aggregate(
+        self, state: State, replies: Sequence[Reply], context: Context
+    ) -> tuple[Result, State]:
+        rows, ids = self.screened(replies, context)
+        histories = self.remember(state["histories"], rows, ids, context.model)
+        cosines = self.cosines(histories, ids)
+        alignment = self.alignment(cosines)
+        reputations = self.judge(state["reputations"], dict(zip(ids, alignment, strict=True)))
+        weights = confidence(self.alignment(pardon(cosines, alignment)))
+        next_state = {"histories": histories, "reputations": reputations}
+        return self.weighted(rows, weights, context), next_state
+
+    def alignment(self, cosines: Array) -> Array:
+        if (n := len(cosines)) == 1:
+            return np.zeros(1)
+        others = cosines[~np.eye(n, dtype=bool)].reshape(n, n - 1)
+        return np.asarray(np.sort(others, axis=1)[:, -max(1, self.f) :].mean(axis=1))
+
+    def judge(
+        self, reputations: dict[Hashable, float], alignment: dict[Hashable, float]
+    ) -> dict[Hashable, float]:
+        judged = reputations | {
+            client: reputations.get(client, 1.0) + self.step * (-1 if own > self.threshold else 1)
+            for client, own in alignment.items()
+        }
+        best = max(judged.values())
+        # Dividing can magnify a bad reputation without end, long after it has ceased to matter.
+        return {c: max(-1e100, own / best if best > 0 else own) for c, own in judged.items()}

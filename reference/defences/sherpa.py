@@ -1,0 +1,109 @@
+"""SHERPA: distrust clients whose explanation of one class looks like others' of another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedspec.reference.defence import Context, Reply, State, Trusted
+from fedspec.reference.defences.base import RowsDefence
+from fedspec.reference.errors import TooManyClients
+from fedspec.reference.layout import Array, Model
+from fedspec.reference.preconditions import whole_number
+from fedspec.reference.result import Result
+
+MAX_POINTS = 20_000
+"""Clustering takes the square of this in time and memory."""
+
+
+@dataclass(frozen=True)
+class Sherpa(RowsDefence):
+    """Cluster every client's attributions for every class, and count those in mixed clusters.
+
+        φᵢ(c, x) = the mean of (x − b) ⊙ ∇Fᵢ,c(b + a·(x − b)) over trusted b and a ~ U(0, 1)
+        Sᵢ = how many of i's K·R attributions lie in a cluster that holds more than one class
+        aᵢ = 1 − Sᵢ/(K·R) if Sᵢ ≤ the mean of S, else 0;   u = Σ aᵢ·uᵢ / Σ aᵢ
+
+    The R `probes` x come from the trusted set, and all clients meet the same `draws` of b and a.
+    HDBSCAN's noise counts as one cluster. There is no state.
+
+    Preconditions: n ≥ 1, a trusted set, and n·K·R ≤ 20,000. A client whose attributions are not
+    finite gets no weight.
+
+    Ties: a score equal to the mean is kept. If every aᵢ is 0, the model stays.
+
+    Guarantee: none. In a clean swap of two labels, honest clients and attackers share the two
+    mixed clusters and get the same score.
+
+    Example:
+        >>> attributions = np.array([np.eye(3)] * 4 + [np.eye(3)[[1, 0, 2]]] * 4)
+        >>> mixed_counts(attributions[:, :, np.newaxis]).tolist()
+        [2, 2, 2, 2, 2, 2, 2, 2]
+
+    Source: SHERPA, Algorithms 1 to 3, with SHAP values by expected gradients. Departures: it drops
+    Sᵢ ≥ the mean, which is everyone when all agree; it does not divide by Σ aᵢ, which shrinks the
+    model; and it weighs clients by the counts that they report.
+    """
+
+    probes: int = 1
+    draws: int = 200
+
+    def __post_init__(self) -> None:
+        whole_number("probes", self.probes, least=1, most=1000)
+        whole_number("draws", self.draws, least=1, most=10_000)
+
+    def aggregate(
+        self, state: State, replies: Sequence[Reply], context: Context
+    ) -> tuple[Result, State]:
+        trusted, generator = context.require_trusted("SHERPA"), context.generator
+        rows, _ = self.screened(replies, context)
+        require_few_points(len(rows), trusted.logits(context.model).shape[1], self.probes)
+        probes = np.resize(generator.permutation(len(trusted.inputs)), self.probes)
+        background = trusted.inputs[generator.integers(len(trusted.inputs), size=self.draws)]
+        along = generator.random((self.draws, 1)).astype(background.dtype)
+
+        def explain(model: Model) -> Array:
+            found = [
+                attribute(trusted, model, x, background, along) for x in trusted.inputs[probes]
+            ]
+            return np.stack(found, axis=1)
+
+        attributions = np.array([explain(replies[at].model) for at in rows.cohort.positions])
+        sound, weights = (np.abs(attributions) < 1e100).all(axis=(1, 2, 3)), np.zeros(len(rows))
+        if sound.any():
+            scores = mixed_counts(attributions[sound])
+            weights[sound] = (scores <= scores.mean()) * (1 - scores / attributions[0, ..., 0].size)
+        return self.weighted(rows, weights, context), state
+
+
+def attribute(trusted: Trusted, model: Model, x: Array, background: Array, along: Array) -> Array:
+    """Expected gradients of each class's logit at x: (classes, features)."""
+    gradients = trusted.input_gradients(model, background + along * (x - background))
+    with np.errstate(all="ignore"):
+        total: Array = np.einsum("cbf,bf->cf", gradients, x - background).astype(np.float64)
+    return total / len(background)
+
+
+def mixed_counts(attributions: Array) -> Array:
+    """Each client's score, from attributions of shape (clients, classes, probes, features)."""
+    from sklearn.cluster import HDBSCAN  # Slow to import.
+    from sklearn.metrics import pairwise_distances
+
+    clients, classes, probes, features = attributions.shape
+    points = attributions.reshape(-1, features)
+    cluster = np.full(len(points), -1)
+    if len(points) >= 3:
+        # scikit-learn counts the point itself, so its min_samples=3 is the authors' 2.
+        clustering = HDBSCAN(2, 3, cluster_selection_epsilon=0.01, metric="precomputed", copy=False)
+        cluster = clustering.fit_predict(pairwise_distances(points))
+    tags = np.tile(np.repeat(np.arange(classes), probes), clients)
+    mixed = [own for own in np.unique(cluster) if np.ptp(tags[cluster == own]) > 0]
+    return np.asarray(np.isin(cluster, mixed).reshape(clients, -1).sum(axis=1))
+
+
+def require_few_points(clients: int, classes: int, probes: int) -> None:
+    if clients * classes * probes > MAX_POINTS:
+        raise TooManyClients(
+            f"SHERPA would cluster {clients} clients × {classes} classes × {probes} probes, and "
+            f"takes at most {MAX_POINTS:,} points. Use fewer clients a round, or fewer probes."
+        )
