@@ -18,6 +18,12 @@ DIFFERENCING = 1e-6
 """For a central difference with a step of 1e-6, which keeps about nine digits."""
 
 
+def call(trial: Trial, first: Any, *rest: Any, **settings: Any) -> Any:
+    """The subject's answer. Arrays and functions are passed by position, settings by name."""
+    trial.calls.append(((first, *rest), settings))
+    return getattr(trial.subject.implementation, trial.operation)(first, *rest, **settings)
+
+
 def require_close(actual: Any, expected: Any, what: str, tolerance: float = ROUNDING) -> None:
     if isinstance(expected, tuple):
         for ours, theirs in zip(actual, expected, strict=True):
