@@ -1,4 +1,4 @@
-"""The rules' answers in exact arithmetic, and how far rounding may move them.
+"""The rules' values in exact arithmetic, and how far rounding may move them.
 
 Nothing here calls the reference's rules, so the reference is judged like any other subject.
 """
@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedspec.properties.law import require
-from fedspec.reference.exact import as_fractions
+from fedspec.properties.selections import EXACT_UP_TO
 from fedspec.reference.layout import Array
 
 
@@ -19,59 +18,65 @@ class Truth(NamedTuple):
     allowance: Array
 
 
-def true_value(
-    operation: str, rows: Array, arguments: dict[str, Any], kept: Sequence[int]
-) -> Truth:
-    """The mean of the values that a rule retains, given which clients it kept.
+def precise(values: Any, like: Array) -> Array:
+    """The values as fractions, or as float64 beside a large input."""
+    floats = np.asarray(values, np.float64)
+    if like.size > EXACT_UP_TO:
+        return floats
+    return np.asarray(np.frompyfunc(Fraction, 1, 1)(floats), object)
 
-    The allowance comes from those values alone, so a discarded 1e30 widens nothing.
-    """
+
+def truths(
+    operation: str, rows: Array, arguments: dict[str, Any], kept: Sequence[int]
+) -> list[Truth]:
+    """The values that a rule may give, having kept those clients. Each coordinate may follow any
+    of them. The first is the rule's own, with ties to the lowest position."""
+    retained = rows[list(kept)] if kept else np.zeros_like(rows[:1])
     if operation in ("median", "trimmed_mean"):
         trim = arguments.get("f", (len(rows) - 1) // 2)
         retained = np.sort(rows, axis=0)[trim : len(rows) - trim]
+    if operation == "bulyan":
+        return [true_mean(values, rows) for values in _near_median(retained, arguments["f"], rows)]
+    weights = np.array(arguments["weights"])[list(kept)] if "weights" in arguments else None
+    return [true_mean(retained, rows, weights)]
+
+
+def true_mean(retained: Array, like: Array, weights: Array | None = None) -> Truth:
+    """The allowance comes from the retained values alone, so a discarded 1e30 widens nothing."""
+    k, limits, terms = len(retained), np.finfo(like.dtype), precise(retained, like)
+    eps, underflow = precise([limits.eps, limits.smallest_subnormal], like)
+    if weights is None:
+        value, size = terms.sum(axis=0) / k, abs(terms).sum(axis=0) / k
     else:
-        retained = rows[list(kept)] if kept else np.zeros_like(rows[:1])
-    weights = [Fraction(1)] * len(retained)
-    if "weights" in arguments:
-        weights = [Fraction(arguments["weights"][position]) for position in kept]
-    shares, terms = np.array(weights) / sum(weights), as_fractions(retained)
-    limits = np.finfo(rows.dtype)
-    rounding = Fraction(float(limits.eps)) * (shares @ abs(terms))
-    underflow = Fraction(float(limits.smallest_subnormal))
-    # A lone value must come back exactly, unless it was multiplied by a weight and divided again.
-    roundings = len(retained) - 1 + ("weights" in arguments)
-    return Truth(shares @ terms, roundings * (rounding + underflow))
+        shares = precise(weights, like) / precise(weights, like).sum()
+        value, size = shares @ terms, shares @ abs(terms)
+    # Summing the weights and the terms takes 2k + 1 roundings of eps/2. A lone value takes none.
+    roundings = 0 if k == 1 and weights is None else k + 1
+    return Truth(value, roundings * (eps * size + underflow))
 
 
-def require_near(value: Array, truth: Truth) -> None:
-    require(np.shape(value) == truth.value.shape, f"The value has shape {np.shape(value)}.")
-    require(np.isfinite(value).all(), f"The value {value} is not finite.")
-    errors = abs(as_fractions(value[np.newaxis])[0] - truth.value)
-    for at in np.flatnonzero(errors > truth.allowance):
-        right, allowed = float(truth.value[at]), float(truth.allowance[at])
-        require(False, f"Coordinate {at} is {value[at]!s}, not {right} ± {allowed:.2g}.")
+def _near_median(rows: Array, f: int, like: Array) -> list[Array]:
+    """The values nearest each median, then each run of sorted values that is as near."""
+    n, ordered = len(rows), np.sort(rows, axis=0)
+    low, high = precise(ordered[[(n - 1) // 2, n // 2]], like)
+    gaps = abs(2 * precise(rows, like) - low - high)
+    nearest = np.argsort(gaps, axis=0, kind="stable")[: n - 2 * f]
+    own, limit = np.take_along_axis(rows, nearest, 0), np.take_along_axis(gaps, nearest[-1:], 0)[0]
+    limit = limit + 2 * precise(np.finfo(like.dtype).eps, like) * (limit + abs(low) + abs(high))
+    runs = [ordered[start : start + n - 2 * f] for start in range(2 * f + 1)] if f else []
+    reaches = [abs(2 * precise(run[[0, -1]], like) - low - high).max(axis=0) for run in runs]
+    close = [np.where(reach <= limit, run, own) for run, reach in zip(runs, reaches, strict=True)]
+    return [own, *(run for run in close if (np.sort(run, 0) != np.sort(own, 0)).any())]
 
 
-def true_distances(rows: Array) -> Array:
-    """Squared distances, in a unit that makes them all whole numbers."""
-    exact = as_fractions(rows)
-    denominator = max(value.denominator for value in exact.flat)
-    whole = np.array([[int(value * denominator) for value in row] for row in exact], dtype=object)
-    differences = whole[:, np.newaxis] - whole
-    return np.asarray((differences * differences).sum(axis=2))
+def ratios(value: Array, allowed: Sequence[Truth], like: Array) -> Array:
+    """Each coordinate's error over its allowance, by the truth that suits it best."""
+    given = precise(value, like)
+    each = [_ratio(abs(given - truth.value), truth.allowance) for truth in allowed]
+    return np.asarray(np.min(each, axis=0))
 
 
-def true_scores(rows: Array, f: int) -> list[int]:
-    distances = true_distances(rows)
-    others = [sorted(np.delete(row, own)) for own, row in enumerate(distances)]
-    return [sum(nearest[: len(rows) - f - 2]) for nearest in others]
-
-
-def require_lowest_scores(rows: Array, f: int, m: int, kept: Sequence[int]) -> None:
-    """Any m clients will do whose scores are the lowest up to the rounding of a float sum."""
-    require(len(kept) == m, f"Kept {kept}, not {m} clients.")
-    scores = true_scores(rows, f)
-    eps = min(float(np.finfo(rows.dtype).eps), float(np.finfo(np.float32).eps))
-    floor = max(scores[position] for position in kept) / (1 + sum(rows.shape) * Fraction(eps))
-    passed_over = [at for at, score in enumerate(scores) if at not in kept and score < floor]
-    require(not passed_over, f"Kept {kept}, though clients {passed_over} score lower.")
+def _ratio(errors: Array, allowance: Array) -> Array:
+    with np.errstate(over="ignore"):
+        shares = np.minimum(errors / np.where(allowance > 0, allowance, 1), 10**300).astype(float)
+    return np.where((allowance == 0) & (errors > 0), np.inf, shares)

@@ -6,13 +6,14 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fedspec import reference
-from fedspec.properties import oracle, strategies
+from fedspec.properties import certificate, oracle, strategies
 from fedspec.properties.law import SCHEDULES, Trial, law, require
+from fedspec.properties.selections import lowest_sets, selections, slack, true_distances
 from fedspec.reference.layout import Array
 from fedspec.reference.registry import RULES
 
 KRUMS = ("krum", "multi_krum")
-ORDER_FREE = ("mean", "median", "trimmed_mean", *KRUMS)
+ORDER_FREE = ("mean", "median", "trimmed_mean", *KRUMS, "geometric_median")
 Arguments = dict[str, Any]
 
 
@@ -27,28 +28,21 @@ def draw_whole_numbers(trial: Trial) -> tuple[Array, Arguments]:
     return rows, trial.draw(strategies.arguments(trial.operation, len(rows)))
 
 
-def how_many_kept(operation: str, n: int, arguments: Arguments) -> int:
-    return 1 if operation == "krum" else int(arguments.get("m", n - arguments["f"]))
-
-
 def require_value(trial: Trial, rows: Array, arguments: Arguments, result: Any) -> None:
     """The value is right, given the clients that were kept."""
-    truth = oracle.true_value(trial.operation, rows, arguments, result.kept)
-    oracle.require_near(result.value, truth)
-
-
-def require_selection(
-    trial: Trial,
-    rows: Array,
-    arguments: Arguments,
-    kept: tuple[int, ...],
-    expected: tuple[int, ...],
-) -> None:
-    if kept != expected and trial.operation in KRUMS:
-        oracle.require_lowest_scores(rows, arguments["f"], len(expected), kept)
-        trial.count("ties")
+    value = result.value
+    require(np.shape(value) == rows.shape[1:] and np.isfinite(value).all(), f"It gives {value}.")
+    if trial.operation == "geometric_median":
+        require(certificate.imbalance(rows, value) <= 1, f"The pulls on {value} do not balance.")
     else:
-        require(kept == expected, f"Kept {kept}, not {expected}.")
+        allowed = oracle.truths(trial.operation, rows, arguments, result.kept)
+        right = allowed[0].value.astype(float)
+        require(oracle.ratios(value, allowed, rows).max() <= 1, f"It gives {value}, not {right}.")
+
+
+def require_selection(trial: Trial, rows: Array, arguments: Arguments, kept: Any) -> None:
+    allowed = list(selections(trial.operation, rows, arguments))
+    require(kept in allowed, f"Kept {kept}, not {allowed[0]}.")
 
 
 @law(*RULES)
@@ -57,29 +51,30 @@ def agrees_with_the_reference(trial: Trial) -> None:
     rows, arguments = draw_input(trial)
     result = trial.call(rows, **arguments)
     expected = getattr(reference, trial.operation)(rows, **arguments)
-    require_selection(trial, rows, arguments, result.kept, expected.kept)
+    require_selection(trial, rows, arguments, result.kept)
     require((result.rejected, result.f) == ({}, expected.f), f"The result is {result}.")
     require(result.value.dtype == rows.dtype, f"The value is {result.value.dtype}.")
     require_value(trial, rows, arguments, result)
 
 
-@law(*KRUMS)
+@law(*KRUMS, "bulyan")
 def keeps_the_lowest_scores(trial: Trial) -> None:
     """The kept clients have the lowest scores, worked out in exact arithmetic."""
     rows, arguments = draw_input(trial)
-    m = how_many_kept(trial.operation, len(rows), arguments)
-    oracle.require_lowest_scores(rows, arguments["f"], m, trial.call(rows, **arguments).kept)
+    require_selection(trial, rows, arguments, trial.call(rows, **arguments).kept)
 
 
-@law(*KRUMS)
+@law(*KRUMS, "bulyan")
 def ties_go_to_the_lowest_position(trial: Trial) -> None:
-    """Where scores are exactly equal, the earlier client is kept."""
+    """Where scores or gaps are exactly equal, the earlier client is kept."""
     rows, arguments = draw_whole_numbers(trial)
-    scores = oracle.true_scores(rows, arguments["f"])
-    ranking = sorted(range(len(rows)), key=lambda position: (scores[position], position))
-    expected = tuple(sorted(ranking[: how_many_kept(trial.operation, len(rows), arguments)]))
-    kept = trial.call(rows, **arguments).kept
-    require(kept == expected, f"Kept {kept}, not {expected}; the scores are {scores}.")
+    expected, result = (
+        next(selections(trial.operation, rows, arguments)),
+        trial.call(rows, **arguments),
+    )
+    require(result.kept == expected, f"Kept {result.kept}, not {expected}.")
+    own = oracle.truths(trial.operation, rows, arguments, expected)[:1]
+    require(oracle.ratios(result.value, own, rows).max() <= 1, f"It gives {result.value}.")
 
 
 @law(*ORDER_FREE)
@@ -90,10 +85,10 @@ def permutation(trial: Trial) -> None:
     shuffled = dict(arguments)
     if "weights" in arguments:
         shuffled["weights"] = [arguments["weights"][position] for position in order]
-    before, after = trial.call(rows, **arguments), trial.call(rows[order], **shuffled)
+    after = trial.call(rows[order], **shuffled)
     kept = tuple(sorted(order[position] for position in after.kept))
-    require_selection(trial, rows, arguments, kept, before.kept)
-    oracle.require_near(after.value, oracle.true_value(trial.operation, rows, arguments, kept))
+    require_selection(trial, rows, arguments, kept)
+    require_value(trial, rows[order], shuffled, after)
 
 
 @law(*RULES)
@@ -103,7 +98,7 @@ def sign(trial: Trial) -> None:
     _require_follows(trial, rows, -rows, arguments)
 
 
-@law(*ORDER_FREE)
+@law(*ORDER_FREE, "bulyan")
 def translation(trial: Trial) -> None:
     """A common offset, however large, shifts the value by as much. This is not true of FedLAD."""
     rows, arguments = draw_whole_numbers(trial)
@@ -138,7 +133,7 @@ def draw_attack(trial: Trial) -> tuple[Array, list[int], int]:
     rows = trial.draw(strategies.trained((n, d), dtype))
     order = trial.draw(st.permutations(range(n)))
     family = trial.draw(st.sampled_from([strategies.any_floats, strategies.extreme]))
-    colluding = trial.draw(st.booleans())
+    colluding = trial.draw(st.booleans()) or not f
     rows[order[:f]] = trial.draw(family((1 if colluding else f, d), dtype))
     return rows, order[f:], f
 
@@ -157,11 +152,43 @@ def stays_near_an_honest_client(trial: Trial) -> None:
     """Whatever f attackers send, each kept client is within D·√((n − f − 2)/(n − 2f − 1)) of an
     honest one, where D is the honest clients' diameter."""
     rows, honest, f = draw_attack(trial)
-    n, distances = len(rows), oracle.true_distances(rows)
+    n, distances = len(rows), true_distances(rows)
     diameter = distances[np.ix_(honest, honest)].max()
     for kept in trial.call(rows, f=f).kept:
         near = distances[kept, honest].min() * (n - 2 * f - 1) <= diameter * (n - f - 2)
         require(near, f"Kept {kept}, which is far from all of {sorted(honest)}.")
+
+
+@law("bulyan")
+def stays_in_the_widened_honest_range(trial: Trial) -> None:
+    """Whatever f attackers send, each coordinate is within the honest range's width of it."""
+    rows, honest, f = draw_attack(trial)
+    value, low, high = trial.call(rows, f=f).value, rows[honest].min(0), rows[honest].max(0)
+    inside = (2.0 * low - high <= value) & (value <= 2.0 * high - low)
+    require(inside.all(), f"The value {value} is far from the range of clients {sorted(honest)}.")
+
+
+@law("geometric_median")
+def stays_near_the_honest_clients(trial: Trial) -> None:
+    """Whatever f < n/2 attackers send, the value is within 2r·(n − f)/(n − 2f) of the honest
+    clients' mean, where they all lie within r of that mean."""
+    rows, honest, f = draw_attack(trial)
+    n, value, centre = len(rows), trial.call(rows).value, rows[honest].mean(0, np.float64)
+    reach = 2 * np.linalg.norm(rows[honest] - centre, axis=1).max() * (n - f) / (n - 2 * f)
+    require(np.linalg.norm(value - centre) <= reach, f"{value} is far from {sorted(honest)}.")
+
+
+@law("mix")
+def mixes_the_nearest_neighbours(trial: Trial) -> None:
+    """Each client becomes the mean of the n − f clients nearest to it, itself included."""
+    rows = trial.draw(strategies.clients())
+    n, f = len(rows), trial.draw(st.integers(0, len(rows) - 1))
+    for value, own in zip(trial.call(rows, f=f).value, true_distances(rows), strict=True):
+        means = (
+            oracle.true_mean(rows[list(s)], rows) for s in lowest_sets(own, n - f, slack(rows))
+        )
+        right = any(oracle.ratios(value, [mean], rows).max() <= 1 for mean in means)
+        require(right, f"{value} is the mean of no neighbourhood.")
 
 
 @law("fedlad")

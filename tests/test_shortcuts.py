@@ -94,7 +94,7 @@ def test_the_sorting_network_sorts_any_number_of_clients(n):
 def test_default_tiles_on_an_input_of_many_jobs(rule):
     rows = np.random.default_rng(0).normal(size=(13, 200_003)).astype(np.float32)
     rows[4, -1], rows[9] = np.nan, (rows[0] + rows[1]) / 2
-    arguments = {"f": 3} if RULES[rule].bound else {}
+    arguments = {"f": 2} if RULES[rule].bound else {}
     expected = getattr(reference, rule)(rows, **arguments)
     for tuning in ({"workers": 1}, {"workers": 3}, {"workers": 2, "backend": "processes"}):
         result = getattr(parallel, rule)(rows, **arguments, **tuning)
