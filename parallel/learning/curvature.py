@@ -49,11 +49,28 @@ def _by_selection(pool: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., T
     def select(x: Tensor, *args: Any, return_indices: bool = False, **kwargs: Any) -> Tensor | None:
         if return_indices or not x.is_contiguous(memory_format=torch.channels_last):
             return None
-        _, places = pool(x.detach(), *args, **kwargs)
-        picked = x.flatten(2).mT.gather(1, places.flatten(2).mT)
-        return torch.unflatten(picked, 1, places.shape[2:]).permute(0, 3, 1, 2)
+        pooled: Tensor = _Selection.apply(x, lambda: pool(x, *args, **kwargs))  # type: ignore[no-untyped-call]
+        return pooled
 
     return select
+
+
+class _Selection(torch.autograd.Function):
+    """It keeps only the places, so the large map that was pooled is freed at once."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, pool: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
+        pooled, places = pool()
+        ctx.save_for_backward(places)
+        ctx.size = x.shape[2:]
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, above: Tensor) -> Any:
+        (places,), (batch, channels) = ctx.saved_tensors, above.shape[:2]
+        spread = above.new_zeros(batch, ctx.size.numel(), channels)
+        spread.scatter_add_(1, places.flatten(2).mT, above.flatten(2).mT)
+        return spread.view(batch, *ctx.size, channels).permute(0, 3, 1, 2), None
 
 
 def _relu(x: Tensor, inplace: bool = False) -> Tensor | None:

@@ -76,19 +76,24 @@ def meta_backward(
     """
     if isinstance(loss, CMCL):
         require_differentiable(order, loss.alpha, loss.omega, partial_trace=False)
-        inner: Loss = partial(loss.inner, network, *support)
+        inner: Callable[[Parameters | None], Tensor] = partial(loss.inner, network, *support)
         outer: Loss = partial(loss, network, *query)
     else:
         inner, outer = loss_on(network, support, loss), loss_on(network, query, loss)
     parameters = trainable(network)
-    gradient = meta_gradient(parameters, inner, rate, steps, order, outer)
+
+    def inner_loss(point: Parameters) -> Tensor:
+        # Standing in for the network's own parameters costs as much as a small forward pass.
+        return inner(None if point is parameters else point)
+
+    gradient = meta_gradient(parameters, inner_loss, rate, steps, order, outer)
     torch.autograd.backward([*parameters.values()], [*gradient.values()])
 
 
 def loss_on(
     network: nn.Module, batch: Batch, criterion: Criterion = nn.functional.cross_entropy
-) -> Loss:
-    """The loss of one batch, as a function of the parameters."""
+) -> Callable[[Parameters | None], Tensor]:
+    """The loss of one batch, as a function of the parameters. None stands for the network's own."""
     return lambda parameters: criterion(logits_of(network, batch[0], parameters), batch[1])
 
 
