@@ -3,6 +3,7 @@
 import typer
 
 from fedspec.cli.check import check
+from fedspec.cli.reproduce import reproduce
 from fedspec.cli.run import run
 
 app = typer.Typer(
@@ -14,3 +15,4 @@ app = typer.Typer(
 )
 app.command()(check)
 app.command()(run)
+app.command()(reproduce)

@@ -3,7 +3,7 @@
 import os
 import time
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -21,22 +21,29 @@ Number = int | None
 
 def run(
     config: Annotated[Path | None, Argument(help="A TOML file of settings.")] = None,
-    dataset: Annotated[Text, Option(help="digits (the default) or fashion-mnist.")] = None,
-    data_dir: Annotated[Path | None, Option(help="The folder that holds the data set.")] = None,
-    model: Annotated[Text, Option(help="mlp (the default) or cnn.")] = None,
+    dataset: Annotated[
+        Text, Option(help="digits (the default), another known name, or a folder.")
+    ] = None,
+    data_dir: Annotated[
+        Path | None, Option(help="Where a named set lies, if not to download.")
+    ] = None,
+    model: Annotated[Text, Option(help="mlp, cnn, resnet18, text or attention.")] = None,
     method: Annotated[Text, Option(help="How clients train: fedavg.")] = None,
-    defence: Annotated[Text, Option(help="Defences, such as mean,fedlad,median,krum.")] = None,
+    defence: Annotated[Text, Option(help="Defences, such as mean,fedlad+krum,anchored.")] = None,
     attack: Annotated[Text, Option(help="Attacks; by default label-swap.")] = None,
     labels: Annotated[Text, Option(help="The two classes to attack, such as 5,7.")] = None,
+    strength: Annotated[float | None, Option(help="The attack's scale, ε, z or noise.")] = None,
     malicious: Annotated[Text, Option(help="Shares of attackers, such as 0,0.8.")] = None,
     seed: Annotated[Text, Option(help="Seeds, such as 1,2.")] = None,
     clients: Annotated[Number, Option(help="How many clients; by default 10.")] = None,
+    participation: Annotated[Text, Option(help="The share of them in each round.")] = None,
     f: Annotated[
         Number, Option("--f", help="Attackers that rules allow for; by default 30%.")
     ] = None,
     rounds: Annotated[Number, Option(help="How many rounds; by default 20.")] = None,
     train_size: Annotated[Number, Option(help="Use only this many training examples.")] = None,
     workers: Annotated[Number, Option(help="Worker processes; by default one a core.")] = None,
+    device: Annotated[Text, Option(help="Where clients train: cpu or cuda.")] = None,
     out: Annotated[Path | None, Option(help="Where to save; by default a new folder.")] = None,
 ) -> None:
     """Train a federation under attack, with defences side by side.
@@ -80,6 +87,7 @@ def run_with_progress(experiment: "Experiment", out: Path, workers: int | None) 
 
 
 def report(summary: "Summary") -> None:
+    from fedspec.simulation.reproduce.study import spread
     from fedspec.simulation.results import grouped
 
     rows = []
@@ -92,13 +100,18 @@ def report(summary: "Summary") -> None:
                 attack if share else "none",
                 attackers,
                 defence,
-                _spread([run.accuracy for run in runs]),
-                _spread([run.attack_success for run in runs]),
+                spread([run.accuracy for run in runs]),
+                spread([run.attack_success for run in runs]),
                 f"{fmean(len(each.kept) for run in runs for each in run.rounds):.1f}",
             ]
         )
     headings = ["Attack", "Attackers", "Defence", "Accuracy", "Attack success", "Clients kept"]
     print_table(headings, rows, left=3)
+    if summary.class_names:
+        named = [
+            f"{label} is {summary.class_names[label]!r}" for label in summary.experiment.labels
+        ]
+        typer.echo(f"Classes count from 0. Of those attacked, {' and '.join(named)} in the files.")
     if summary.experiment.validation_size:
         typer.echo("Measured on validation data, not on the test set.")
     for each in summary.runs:
@@ -107,8 +120,3 @@ def report(summary: "Summary") -> None:
                 f"{each.defence} at {each.malicious:.0%}, seed {each.seed}, kept its previous "
                 f"model in {len(skipped)} rounds. Round {skipped[0].round}: {skipped[0].skipped}"
             )
-
-
-def _spread(values: list[float]) -> str:
-    """The mean over the seeds, and their standard deviation if there are several."""
-    return f"{fmean(values):.3f}" + (f" ± {stdev(values):.3f}" if len(values) > 1 else "")

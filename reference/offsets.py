@@ -59,7 +59,7 @@ class Offsets:
         with np.errstate(over="ignore"):
             plain = self.origin + unit * total
             halved = np.clip(2 * (self.origin / 2 + unit / 2 * total), -LARGEST, LARGEST)
-        return np.where(np.isfinite(plain), plain, halved)
+        return np.asarray(np.where(np.isfinite(plain), plain, halved))
 
 
 def scaled_differences(rows: Array, origin: Array) -> tuple[Array, Array]:

@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 from fedspec.reference.layout import Array
+from fedspec.simulation.attacks import Poison
 from fedspec.simulation.dataset import Examples
-from fedspec.simulation.networks import Architecture, Weights, copy_weights, weights_of
+from fedspec.simulation.networks import Architecture, Weights, copy_weights, repeatable, weights_of
 
 
 @dataclass(frozen=True)
@@ -18,21 +19,26 @@ class Recipe:
     learning_rate: float
     momentum: float
 
+    def batches(self, examples: int) -> int:
+        """Batches are of even size, so that a last one of one example cannot upset BatchNorm."""
+        return max(1, min(-(-examples // self.batch_size), examples // 2))
 
+
+@repeatable()
 def train_client(
     architecture: Architecture,
     recipe: Recipe,
     model: Weights,
     examples: Examples,
     own: Array,
-    relabel: Array,
+    poison: Poison | None,
     generator: np.random.Generator,
 ) -> None:
-    """Train `model` in place on the client's own examples, with each label y read as relabel[y]."""
-    # With one thread, the bits do not depend on how many workers share the machine.
-    torch.set_num_threads(1)
+    """Train `model` in place on the client's own examples."""
     network, local = architecture.holding(model), examples.take(own)
-    descend(network, architecture.inputs(local.x), relabel[local.y], recipe, generator)
+    if poison is not None:
+        local = poison(local, generator)
+    descend(network, architecture.inputs(local.x), local.y, recipe, generator)
     copy_weights(weights_of(network), model)
 
 
@@ -40,14 +46,12 @@ def descend(
     network: nn.Module, x: torch.Tensor, y: Array, recipe: Recipe, generator: np.random.Generator
 ) -> None:
     """SGD on cross-entropy. Momentum starts from rest, so none leaks from round to round."""
-    parameters = list(network.train().parameters())
+    parameters, labels = list(network.train().parameters()), torch.tensor(y, device=x.device)
     velocities = [torch.zeros_like(parameter) for parameter in parameters]
-    # Batches of even size, so that a last one of a single example cannot upset BatchNorm.
-    batches = max(1, min(-(-len(y) // recipe.batch_size), len(y) // 2))
     for _ in range(recipe.epochs):
-        for batch in np.array_split(generator.permutation(len(y)), batches):
-            logits = network(x[torch.from_numpy(batch)])
-            loss = nn.functional.cross_entropy(logits, torch.from_numpy(y[batch]))
+        order = torch.from_numpy(generator.permutation(len(y))).to(x.device)
+        for batch in order.tensor_split(recipe.batches(len(y))):
+            loss = nn.functional.cross_entropy(network(x[batch]), labels[batch])
             step(parameters, torch.autograd.grad(loss, parameters), velocities, recipe)
 
 
@@ -60,13 +64,17 @@ def step(
 ) -> None:
     # Written out because making a `torch.optim` optimiser imports torch's compiler, in each worker.
     for parameter, gradient, velocity in zip(parameters, gradients, velocities, strict=True):
-        torch.add(gradient, velocity, alpha=recipe.momentum, out=velocity)
-        parameter.sub_(velocity, alpha=recipe.learning_rate)
+        if gradient.is_sparse:
+            # Momentum would touch every word at every step, so its whole effect is applied now.
+            parameter.add_(gradient, alpha=-recipe.learning_rate / (1 - recipe.momentum))
+        else:
+            torch.add(gradient, velocity, alpha=recipe.momentum, out=velocity)
+            parameter.sub_(velocity, alpha=recipe.learning_rate)
 
 
+@repeatable()
 def predict(architecture: Architecture, model: Weights, x: Array) -> Array:
     """The predicted classes, and −1 where a broken model gives no finite answer."""
-    torch.set_num_threads(1)
     network = architecture.holding(model).eval()
     with torch.inference_mode():
         batches = [x[start : start + 250] for start in range(0, len(x), 250)]

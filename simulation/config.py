@@ -17,15 +17,37 @@ from pydantic import (
     model_validator,
 )
 
-from fedspec.simulation.defences import DEFENCES
-from fedspec.simulation.errors import BadExperiment, known_name
+from fedspec.reference.errors import BadParameter, SpecError
+from fedspec.reference.names import known_name
+from fedspec.simulation.attacks import ATTACKS
+from fedspec.simulation.data.catalogue import NAMES as DATASETS
+from fedspec.simulation.defences import last_stage, standard_name
+from fedspec.simulation.errors import BadExperiment
 
 MAX_RUNS = 100_000
+MODELS = ("mlp", "cnn", "resnet18", "text", "attention")
 
 DATASET_DEFAULTS: dict[str, dict[str, Any]] = {
     "digits": {"labels": (1, 7), "local_epochs": 2, "batch_size": 16},
+    "mnist": {"labels": (1, 7)},
     "fashion-mnist": {"labels": (5, 7)},
+    "cifar10": {"labels": (0, 6), "model": "cnn"},
+    "cifar100": {"model": "cnn"},
+    "svhn": {"labels": (1, 7), "model": "cnn"},
+    "oxford-pets": {"model": "cnn"},
 }
+
+
+def _name_or_folder(dataset: Any) -> str:
+    """A known name wins over a folder called the same, which `./mnist` names."""
+    try:
+        spelling = str(dataset).lower().replace("_", "-").replace("cifar-", "cifar")
+        return known_name("dataset", spelling, DATASETS)
+    except BadParameter as error:
+        folder = Path(str(dataset)).expanduser()
+        if folder.is_absolute() or folder.is_dir():
+            return str(folder.resolve())
+        raise BadExperiment(f"{error} Or name a folder.") from None
 
 
 def _as_list(value: Any) -> Any:
@@ -63,41 +85,47 @@ class Experiment(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    dataset: Annotated[str, _one_of("dataset", DATASET_DEFAULTS)] = "digits"
+    dataset: str = "digits"
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] | None = None
-    model: Annotated[str, _one_of("model", ["mlp", "cnn"])] = "mlp"
+    model: Annotated[str, _one_of("model", MODELS)] | None = None
     method: Annotated[list[Annotated[str, _one_of("method", ["fedavg"])]], SOME, LISTED] = [
         "fedavg"
     ]
-    defence: Annotated[list[Annotated[str, _one_of("defence", DEFENCES)]], SOME, LISTED] = [
+    defence: Annotated[list[Annotated[str, AfterValidator(standard_name)]], SOME, LISTED] = [
         "mean",
         "fedlad",
         "median",
         "krum",
+        "anchored",
     ]
-    attack: Annotated[list[Annotated[str, _one_of("attack", ["label-swap"])]], SOME, LISTED] = [
+    options: dict[Annotated[str, AfterValidator(standard_name)], dict[str, Any]] = {}
+    attack: Annotated[list[Annotated[str, _one_of("attack", ATTACKS)]], SOME, LISTED] = [
         "label-swap"
     ]
     labels: Annotated[tuple[Natural, Natural], LISTED] = (0, 1)
+    strength: float | None = Field(None, ge=0, le=1e30)
     malicious: Annotated[list[Share], SOME, LISTED] = [0.0, 0.3, 0.8]
     seed: Annotated[list[Natural], SOME, LISTED] = [1]
     clients: int = Field(10, ge=1, le=10_000)
+    participation: Annotated[Share, Field(gt=0)] = 1.0
     f: Natural | None = None
     rounds: int = Field(20, ge=1, le=1_000_000)
+    test_every: int = Field(1, ge=1)
     train_size: int | None = Field(None, ge=1)
-    trusted_size: Natural = 100
+    trusted_size: Natural | None = None
     validation_size: Natural = 0
     alpha: float = Field(0.5, gt=0, le=1e9)
     local_epochs: int = Field(1, ge=1, le=10_000)
     batch_size: int = Field(64, ge=2)
     learning_rate: float = Field(0.02, gt=0, le=1e9)
     momentum: float = Field(0.9, ge=0, lt=1)
+    device: Annotated[str, _one_of("device", ["cpu", "cuda"])] = "cpu"
 
     @model_validator(mode="before")
     @classmethod
     def _with_dataset_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        name = known_name("dataset", str(given.get("dataset", "digits")), DATASET_DEFAULTS)
-        return DATASET_DEFAULTS[name] | given
+        name = _name_or_folder(given.get("dataset", "digits"))
+        return DATASET_DEFAULTS.get(name, {}) | given | {"dataset": name}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -105,6 +133,8 @@ class Experiment(BaseModel):
             raise BadExperiment("labels must name two different classes.")
         if self.dataset == "digits" and self.data_dir is not None:
             raise BadExperiment("digits is built in and reads no data_dir. Name your --dataset.")
+        if self.dataset not in DATASETS and self.data_dir is not None:
+            raise BadExperiment("dataset is a folder already, so data_dir would not be read.")
         runs = 1
         for values in self._swept():
             runs *= len(values)
@@ -121,6 +151,14 @@ class Experiment(BaseModel):
     def attackers(self, malicious: float) -> int:
         """How many clients a share amounts to, with halves rounded up."""
         return int(round(malicious * self.clients, 9) + 0.5)
+
+    @property
+    def cohort(self) -> int:
+        """How many clients take part in a round."""
+        return max(1, self.attackers(self.participation))
+
+    def options_of(self, defence: str) -> dict[str, Any]:
+        return self.options.get(last_stage(defence), {}) | self.options.get(defence, {})
 
 
 def configure(file: Path | None = None, **overrides: Any) -> Experiment:
@@ -143,11 +181,13 @@ def _read(file: Path) -> dict[str, Any]:
         raise BadExperiment(f"{file} gives one setting twice, in different spellings.")
     if isinstance(given.get("data_dir"), str):
         given["data_dir"] = file.parent / Path(given["data_dir"]).expanduser()
+    if isinstance(name := given.get("dataset"), str) and name not in DATASETS:
+        given["dataset"] = beside if (beside := file.parent.absolute() / name).is_dir() else name
     return given
 
 
 def _explain(error: Any) -> str:
-    if isinstance(cause := error.get("ctx", {}).get("error"), BadExperiment):
+    if isinstance(cause := error.get("ctx", {}).get("error"), SpecError):
         return str(cause)
     name = error["loc"][0]
     if error["type"] == "extra_forbidden":

@@ -1,27 +1,54 @@
-"""The defences that a run knows by name."""
+"""The defences that a run knows by name, and the yardsticks that it adds to them."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedspec.reference.defence import Defence
-from fedspec.reference.registry import RULES
-from fedspec.reference.stateless import RuleDefence
+from fedspec import reference
+from fedspec.reference.defence import Context, Defence, Reply, State
+from fedspec.reference.defences import names
+from fedspec.reference.result import Result
 
 HONEST_ONLY = "honest-only"
-"""A yardstick, not a defence: the simulator passes on only the honest replies, to be averaged."""
+"""The simulator passes on only the honest replies, to be averaged."""
 
-DEFENCES = {name.replace("_", "-"): rule for name, rule in RULES.items()}
-DEFENCES[HONEST_ONLY] = RULES["mean"]
+TRUSTED_ONLY = "trusted-only"
+"""No client takes part: the server trains on its trusted set."""
+
+SERIAL_FEDLAD = "fedlad-serial"
+"""FedLAD by the reference, whatever the run's implementation, so that the two can be timed."""
+
+YARDSTICKS = {HONEST_ONLY: "mean", TRUSTED_ONLY: "mean", SERIAL_FEDLAD: "fedlad"}
+
+
+class TrustedOnly(Defence):
+    def aggregate(
+        self, state: State, replies: Sequence[Reply], context: Context
+    ) -> tuple[Result, State]:
+        trusted = context.require_trusted(TRUSTED_ONLY)
+        return Result(trusted.train(context.model, context.generator), (), {}), state
+
+
+def standard_name(name: str) -> str:
+    return names.standard_name(name, tuple(YARDSTICKS))
+
+
+def last_stage(name: str) -> str:
+    return name.rpartition("+")[2]
+
+
+def needs_trusted_set(name: str) -> bool:
+    return last_stage(name) in (*names.NEED_A_TRUSTED_SET, TRUSTED_ONLY)
 
 
 def assumed_attackers(name: str, clients: int, f: int | None) -> int | None:
     """The f that a defence is given. It never depends on how many clients really attack."""
-    if (bound := DEFENCES[name].bound) is None:
-        return None
-    if f is None:
-        f = max(0, min(3 * clients // 10, bound.largest_f(clients)))
-    bound.require(clients, f)
-    return f
+    return names.assumed_attackers(YARDSTICKS.get(name, name), clients, f)
 
 
-def make_defence(name: str, implementation: Any, f: int | None) -> Defence:
-    return RuleDefence(implementation, DEFENCES[name], f or 0)
+def make_defence(
+    name: str, implementation: Any, clients: int, f: int | None, options: Mapping[str, Any]
+) -> Defence:
+    if name == TRUSTED_ONLY:
+        return TrustedOnly()
+    implementation = reference if name == SERIAL_FEDLAD else implementation
+    return names.build(implementation, YARDSTICKS.get(name, name), clients, f, options)

@@ -1,8 +1,5 @@
 """What can be wrong with an experiment."""
 
-from collections.abc import Collection
-from difflib import get_close_matches
-
 from fedspec.reference.errors import SpecError
 
 
@@ -16,12 +13,3 @@ class BadData(SpecError):
     """A data set is missing or cannot be read."""
 
     code = "bad_data"
-
-
-def known_name(kind: str, name: str, known: Collection[str]) -> str:
-    """The name in its standard spelling: lower case, with hyphens."""
-    standard = name.strip().lower().replace("_", "-")
-    if standard not in known:
-        hint = "".join(f" Did you mean {near}?" for near in get_close_matches(standard, known, 1))
-        raise BadExperiment(f"There is no {kind} {name!r}.{hint} Choose from {', '.join(known)}.")
-    return standard

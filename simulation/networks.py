@@ -1,5 +1,7 @@
 """Running a torch network on a model that is held as NumPy arrays."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -23,19 +25,23 @@ class Architecture:
     classes: int
     centre: float
     spread: float
+    device: str = "cpu"
 
     def build(self, seed: int) -> nn.Module:
+        """A new network on the CPU, so that a seed gives the same start on every device."""
         # Torch's layers draw from its global generator, which is left as it was found.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             network: nn.Module = getattr(models, self.name)(self.shape, self.classes)
-        # Convolutions run faster on a CPU with the channels last, as our images are.
+        # Convolutions run faster with the channels last, as our images are.
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network
 
     def inputs(self, x: Array) -> torch.Tensor:
-        standard = torch.from_numpy(x.astype(np.float32)).sub_(self.centre).div_(self.spread)
-        return standard.permute(0, 3, 1, 2)
+        if self.name == "text":
+            return torch.tensor(x, device=self.device)
+        standard = torch.from_numpy(x.astype(np.float32)).to(self.device)
+        return standard.sub_(self.centre).div_(self.spread).movedim(-1, 1)
 
     def holding(self, weights: Weights) -> nn.Module:
         """This process's one instance of the network, set to the given weights."""
@@ -47,12 +53,25 @@ class Architecture:
 
 @lru_cache(maxsize=1)
 def _instance(architecture: Architecture) -> tuple[nn.Module, dict[str, torch.Tensor]]:
-    network = architecture.build(seed=0)
+    network = architecture.build(seed=0).to(architecture.device)
     return network, network.state_dict()
 
 
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """One thread and fixed algorithms, so that the bits do not depend on the machine's load."""
+    threads, fixed = torch.get_num_threads(), torch.backends.cudnn.deterministic
+    torch.set_num_threads(1)
+    torch.backends.cudnn.deterministic = True
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.deterministic = fixed
+
+
 def weights_of(network: nn.Module) -> Weights:
-    """Views of the network's tensors, which change when it does."""
+    """The network's tensors. On the CPU they are views, which change when it does."""
     return {key: tensor.numpy(force=True) for key, tensor in network.state_dict().items()}
 
 

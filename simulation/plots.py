@@ -24,8 +24,11 @@ def plot_curves(summary: Summary, path: Path) -> None:
     axes = figure.subplots(len(METRICS), len(panels), sharex=True, sharey=True, squeeze=False)
     for (row, metric), (column, (_, runs)) in product(enumerate(METRICS), enumerate(panels)):
         for index, ((defence,), seeds) in enumerate(grouped(runs, "defence").items()):
-            values = np.array([[getattr(each, metric) for each in run.rounds] for run in seeds])
-            rounds, colour = [each.round for each in seeds[0].rounds], COLOURS[index % 20]
+            rounds = [each.round for each in seeds[0].rounds if each.accuracy is not None]
+            values = np.array(
+                [[getattr(run.rounds[r - 1], metric) for r in rounds] for run in seeds]
+            )
+            colour = COLOURS[index % 20]
             style = DASHES[index % 4] if len(rounds) > 1 else "o"
             axes[row, column].plot(rounds, values.mean(axis=0), style, color=colour, label=defence)
             axes[row, column].fill_between(

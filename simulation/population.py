@@ -19,6 +19,10 @@ class Population:
     trusted: Array
     clients: list[Array]
 
+    def class_counts(self, labels: Array) -> list[list[int]]:
+        classes = labels.max() + 1
+        return [np.bincount(labels[own], minlength=classes).tolist() for own in self.clients]
+
 
 def populate(experiment: Experiment, labels: Array, seed: int) -> Population:
     generator = stream(seed, "population")
@@ -29,14 +33,17 @@ def populate(experiment: Experiment, labels: Array, seed: int) -> Population:
             f"train_size and validation_size come to {held_out + size} examples, "
             f"but the training set has {len(labels)}."
         )
-    if size <= experiment.trusted_size:
+    trusted_size = experiment.trusted_size
+    if trusted_size is None:
+        trusted_size = max(100, 2 * len(np.unique(labels)))
+    if size <= trusted_size:
         raise BadExperiment(
-            f"The server's trusted_size of {experiment.trusted_size} leaves none of the {size} "
+            f"The server's trusted_size of {trusted_size} leaves none of the {size} "
             "training examples for the clients. Lower it, or use more data."
         )
     order = generator.permutation(len(labels))
     validation, used = order[:held_out], order[held_out : held_out + size]
-    trusted = balanced_sample(labels[used], experiment.trusted_size, generator)
+    trusted = balanced_sample(labels[used], trusted_size, generator)
     shared = np.delete(used, trusted)
     parts = dirichlet_split(labels[shared], experiment.clients, experiment.alpha, generator)
     return Population(validation, used[trusted], [shared[part] for part in parts])

@@ -22,9 +22,15 @@ PLOT = "curves.png"
 
 class Round(BaseModel):
     round: int
-    accuracy: float
-    attack_success: float
+    accuracy: float | None
+    """None after a round that `test_every` left untested."""
+
+    attack_success: float | None
+    selected: list[int]
     kept: list[int]
+    weights: list[float]
+    """Each kept client's share of the aggregate; equal where the rule has no such thing."""
+
     rejected: dict[int, str]
     skipped: str | None = None
     """Why the previous model was kept, if it was."""
@@ -41,6 +47,9 @@ class Run(BaseModel):
     model_sha256: str
     f: int | None
     attackers: list[int]
+    class_counts: list[list[int]]
+    """How many examples of each class each client holds."""
+
     seconds: float
     aggregation_seconds: float
     rounds: list[Round]
@@ -50,6 +59,7 @@ class Summary(BaseModel):
     format: Literal[1] = 1
     experiment: Experiment
     data_sha256: str
+    class_names: list[str]
     versions: dict[str, str]
     runs: list[Run]
 
@@ -63,7 +73,13 @@ class Summary(BaseModel):
 def start_summary(experiment: Experiment, data: Dataset) -> Summary:
     versions = {name: version(name) for name in ("fedspec", "numpy", "numba", "torch")}
     arrays = {"x": data.train.x, "y": data.train.y, "test x": data.test.x, "test y": data.test.y}
-    return Summary(experiment=experiment, data_sha256=sha256_of(arrays), versions=versions, runs=[])
+    return Summary(
+        experiment=experiment,
+        data_sha256=sha256_of(arrays),
+        class_names=list(data.names),
+        versions=versions,
+        runs=[],
+    )
 
 
 def finished_runs(folder: Path, summary: Summary) -> list[Run]:

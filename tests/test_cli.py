@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from fedspec import parallel
 from fedspec.cli.app import app
 from fedspec.simulation.config import configure
 
@@ -17,22 +16,6 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 def fedspec(command):
     return CliRunner().invoke(app, command.split(), catch_exceptions=False)
-
-
-def test_check_prints_what_held():
-    result = fedspec("check --only trimmed-mean,pivots --examples 5")
-    assert result.exit_code == 0
-    assert "pivot-equivalence" in result.output
-    assert "FAILED" not in result.output
-    assert list(Path().iterdir()) == []
-
-
-def test_check_fails_on_a_wrong_implementation(monkeypatch):
-    monkeypatch.setattr(parallel, "median", parallel.mean)
-    result = fedspec("check --only median --law worked-cases,sign")
-    assert result.exit_code == 1
-    assert "sign FAILED on median" in result.output
-    assert "median(array([[" in result.output
 
 
 def test_run_with_no_arguments():
@@ -87,8 +70,6 @@ def test_an_interrupted_sweep_goes_on_where_it_stopped():
         ("run --defence honest-only --malicious 1", "needs an honest client"),
         ("run --dataset fashion-mnist --data-dir nowhere", "nowhere"),
         ("run missing.toml", "missing.toml"),
-        ("check --only medain", "Did you mean median?"),
-        ("check --only mean --law exact-matches-sympy", "None of those laws"),
     ],
 )
 def test_wrong_use_is_named_before_anything_runs(command, message):

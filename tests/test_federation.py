@@ -8,12 +8,13 @@ import pytest
 import torch
 
 from fedspec import parallel, reference
-from fedspec.simulation import catalogue
+from fedspec.reference.registry import RULES
 from fedspec.simulation.client import Recipe, step
 from fedspec.simulation.config import configure
-from fedspec.simulation.defences import DEFENCES
+from fedspec.simulation.data import catalogue
 from fedspec.simulation.federation import Federation
-from fedspec.simulation.sweep import make_stage, run_experiment
+from fedspec.simulation.stage import make_stage
+from fedspec.simulation.sweep import run_experiment
 
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST_DIR", "/usr/share/datasets/fashion-mnist"))
 needs_fashion_mnist = pytest.mark.skipif(
@@ -33,7 +34,7 @@ def hashes(workers=2, **settings):
     return [run.model_sha256 for run in summary.runs]
 
 
-@pytest.mark.parametrize("defence", DEFENCES)
+@pytest.mark.parametrize("defence", RULES)
 def test_reference_and_parallel_train_the_same_network(defence):
     plain, fast = (
         federation(side, defence=defence, rounds=5, alpha=5, malicious=0.1)

@@ -67,7 +67,9 @@ def test_nothing_heavy_is_imported_without_need(python, statement, absent):
 @pytest.mark.parametrize("name", reference.__all__)
 def test_parallel_has_the_same_names_and_arguments(name):
     plain, fast = getattr(reference, name), getattr(parallel, name)
-    if fast is not plain:
+    if name == "defence_named":
+        assert inspect.signature(fast) == inspect.signature(plain)
+    elif fast is not plain:
         ours = [(p.name, p.kind, p.default) for p in inspect.signature(fast).parameters.values()]
         same = [(p.name, p.kind, p.default) for p in inspect.signature(plain).parameters.values()]
         assert ours[:-3] == same

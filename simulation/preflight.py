@@ -1,0 +1,69 @@
+"""Whatever any run of a sweep would raise later, raised before the first one starts."""
+
+import numpy as np
+import torch
+
+from fedspec.reference.defences.sherpa import require_few_points
+from fedspec.simulation.config import Experiment
+from fedspec.simulation.dataset import Dataset
+from fedspec.simulation.defences import HONEST_ONLY, last_stage, make_defence, needs_trusted_set
+from fedspec.simulation.errors import BadExperiment
+from fedspec.simulation.population import populate
+from fedspec.simulation.stage import Stage
+
+SMALLEST_SIDE = 4
+
+
+def require_runnable(stage: Stage, data: Dataset) -> None:
+    experiment = stage.experiment
+    if experiment.device == "cuda" and not torch.cuda.is_available():
+        raise BadExperiment(
+            "Torch finds no CUDA device. Install a CUDA build, or use --device cpu."
+        )
+    _require_fitting_model(stage.architecture.name, data)
+    _require_testable_labels(experiment, data)
+    for defence in experiment.defence:
+        _require_runnable_defence(stage, defence)
+    for attack in experiment.attack:
+        for share in experiment.malicious:
+            if attackers := experiment.attackers(share):
+                stage.attack(attack).require(experiment.clients, attackers)
+
+
+def _require_fitting_model(model: str, data: Dataset) -> None:
+    if data.words:
+        kind, fitting = "texts", ["text"]
+    elif len(data.shape) == 3 and min(data.shape[1:]) >= SMALLEST_SIDE:
+        kind, fitting = "images", ["mlp", "cnn", "resnet18", "attention"]
+    else:
+        kind, fitting = "rows of numbers", ["mlp"]
+    if model not in fitting:
+        raise BadExperiment(f"{model} cannot read {kind}. Use --model {' or '.join(fitting)}.")
+
+
+def _require_testable_labels(experiment: Experiment, data: Dataset) -> None:
+    if max(experiment.labels) >= data.classes:
+        raise BadExperiment(
+            f"labels must be classes of the data set, from 0 to {data.classes - 1}."
+        )
+    for seed in experiment.seed:
+        validation = populate(experiment, data.train.y, seed).validation
+        tested = data.train.y[validation] if len(validation) else data.test.y
+        for label in np.setdiff1d(experiment.labels, tested):
+            raise BadExperiment(
+                f"No example to test on is of class {label}. Choose other --labels."
+            )
+
+
+def _require_runnable_defence(stage: Stage, name: str) -> None:
+    experiment, options = stage.experiment, stage.experiment.options_of(name)
+    make_defence(name, stage.implementation, experiment.cohort, experiment.f, options)
+    if needs_trusted_set(name) and experiment.trusted_size == 0:
+        raise BadExperiment(f"{name} needs a trusted set. Raise trusted_size.")
+    if (
+        name == HONEST_ONLY
+        and experiment.attackers(max(experiment.malicious)) == experiment.clients
+    ):
+        raise BadExperiment(f"{HONEST_ONLY} needs an honest client. Lower --malicious.")
+    if last_stage(name) == "sherpa":
+        require_few_points(experiment.cohort, stage.architecture.classes, options.get("probes", 1))

@@ -1,0 +1,1 @@
+"""The papers' experiments, figures and tables, each at three scales."""
