@@ -29,8 +29,9 @@ class TrustedSet:
 
     @repeatable()
     def logits(self, model: Weights) -> Array:
+        network = self._architecture.holding(model).eval()
         with torch.inference_mode():
-            logits: Tensor = self._architecture.holding(model).eval()(self._x)
+            logits: Tensor = network(self._x)
         return logits.numpy(force=True).astype(np.float64)
 
     def loss(self, model: Weights) -> float:
