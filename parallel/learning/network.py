@@ -54,7 +54,7 @@ def forward(
 def gradient_of(
     loss: Tensor, parameters: Parameters, create_graph: bool = False, retain_graph: bool = False
 ) -> Parameters:
-    """Zeros for a parameter that the loss does not use."""
+    """Dense tensors, with zeros for a parameter that the loss does not use."""
     found = torch.autograd.grad(
         loss,
         list(parameters.values()),
@@ -62,7 +62,7 @@ def gradient_of(
         create_graph=create_graph,
         materialize_grads=True,
     )
-    return dict(zip(parameters, found, strict=True))
+    return {k: g.to_dense() if g.is_sparse else g for k, g in zip(parameters, found, strict=True)}
 
 
 def moved(parameters: Parameters, direction: Parameters, distance: float) -> Parameters:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from fedspec.reference.layout import Array
 from fedspec.reference.learning.methods.robust_hdp import weights_by
@@ -9,7 +10,9 @@ from fedspec.reference.learning.methods.robust_hdp import weights_by
 
 def robust_hdp_weights(updates: ArrayLike) -> Array:
     """As the reference."""
-    return weights_by(_shrink_by_gram, updates)
+    # The products are so thin that BLAS's threads mostly wait for one another.
+    with threadpool_limits(1, "blas"):
+        return weights_by(_shrink_by_gram, updates)
 
 
 def _shrink_by_gram(matrix: Array, threshold: float) -> Array:
