@@ -28,7 +28,9 @@ def run(
         Path | None, Option(help="Where a named set lies, if not to download.")
     ] = None,
     model: Annotated[Text, Option(help="mlp, cnn, resnet18, text or attention.")] = None,
-    method: Annotated[Text, Option(help="How clients train: fedavg.")] = None,
+    width: Annotated[Number, Option(help="The network's width.")] = None,
+    heads: Annotated[Number, Option(help="The attention network's heads; by default 4.")] = None,
+    method: Annotated[Text, Option(help="Methods, such as fedavg,fedcmcl,metafed.")] = None,
     defence: Annotated[Text, Option(help="Defences, such as mean,fedlad+krum,anchored.")] = None,
     attack: Annotated[Text, Option(help="Attacks; by default label-swap.")] = None,
     labels: Annotated[Text, Option(help="The two classes to attack, such as 5,7.")] = None,
@@ -41,6 +43,7 @@ def run(
         Number, Option("--f", help="Attackers that rules allow for; by default 30%.")
     ] = None,
     rounds: Annotated[Number, Option(help="How many rounds; by default 20.")] = None,
+    target: Annotated[Text, Option(help="The accuracy to count rounds to; by default 0.8.")] = None,
     train_size: Annotated[Number, Option(help="Use only this many training examples.")] = None,
     workers: Annotated[Number, Option(help="Worker processes; by default one a core.")] = None,
     device: Annotated[Text, Option(help="Where clients train: cpu or cuda.")] = None,
@@ -77,6 +80,7 @@ def run_with_progress(experiment: "Experiment", out: Path, workers: int | None) 
 
     def show(variant: "Variant", runs: int, rounds: int) -> None:
         doing = f"{variant.defence}, {variant.malicious:.0%} {variant.attack}, seed {variant.seed}"
+        doing = doing if experiment.method == ["fedavg"] else f"{variant.method}, {doing}"
         bar.update(task, completed=runs * experiment.rounds + rounds, description=doing)
         bar.start()
 
@@ -87,31 +91,16 @@ def run_with_progress(experiment: "Experiment", out: Path, workers: int | None) 
 
 
 def report(summary: "Summary") -> None:
-    from fedspec.simulation.reproduce.study import spread
-    from fedspec.simulation.results import grouped
+    from fedspec.simulation.methods.table import method_table
 
-    rows = []
-    for (attack, share, defence), runs in grouped(
-        summary.runs, "attack", "malicious", "defence"
-    ).items():
-        attackers = f"{len(runs[0].attackers)} of {summary.experiment.clients}"
-        rows.append(
-            [
-                attack if share else "none",
-                attackers,
-                defence,
-                spread([run.accuracy for run in runs]),
-                spread([run.attack_success for run in runs]),
-                f"{fmean(len(each.kept) for run in runs for each in run.rounds):.1f}",
-            ]
-        )
-    headings = ["Attack", "Attackers", "Defence", "Accuracy", "Attack success", "Clients kept"]
-    print_table(headings, rows, left=3)
-    if summary.class_names:
-        named = [
-            f"{label} is {summary.class_names[label]!r}" for label in summary.experiment.labels
-        ]
-        typer.echo(f"Classes count from 0. Of those attacked, {' and '.join(named)} in the files.")
+    experiment = summary.experiment
+    of_methods = experiment.method != ["fedavg"]
+    if not of_methods or any(experiment.malicious):
+        _report_attacks(summary, of_methods)
+    if of_methods:
+        table = method_table(summary)
+        print_table(table.headings, table.rows, table.left)
+        typer.echo(table.title)
     if summary.experiment.validation_size:
         typer.echo("Measured on validation data, not on the test set.")
     for each in summary.runs:
@@ -120,3 +109,32 @@ def report(summary: "Summary") -> None:
                 f"{each.defence} at {each.malicious:.0%}, seed {each.seed}, kept its previous "
                 f"model in {len(skipped)} rounds. Round {skipped[0].round}: {skipped[0].skipped}"
             )
+
+
+def _report_attacks(summary: "Summary", of_methods: bool) -> None:
+    from fedspec.simulation.reproduce.study import spread
+    from fedspec.simulation.results import grouped
+
+    rows = []
+    for (method, attack, share, defence), runs in grouped(
+        summary.runs, "method", "attack", "malicious", "defence"
+    ).items():
+        kind = " (personalised)" if runs[0].accuracy_kind == "personalised" else ""
+        rows.append(
+            [
+                *[method + kind] * of_methods,
+                attack if share else "none",
+                f"{len(runs[0].attackers)} of {summary.experiment.clients}",
+                defence,
+                spread([run.accuracy for run in runs]),
+                spread([run.attack_success for run in runs]),
+                f"{fmean(len(each.kept) for run in runs for each in run.rounds):.1f}",
+            ]
+        )
+    headings = ["Attack", "Attackers", "Defence", "Accuracy", "Attack success", "Clients kept"]
+    print_table([*["Method"] * of_methods, *headings], rows, left=3 + of_methods)
+    if summary.class_names:
+        named = [
+            f"{label} is {summary.class_names[label]!r}" for label in summary.experiment.labels
+        ]
+        typer.echo(f"Classes count from 0. Of those attacked, {' and '.join(named)} in the files.")

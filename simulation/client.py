@@ -1,15 +1,21 @@
-"""The tasks that the workers perform: a client's training, and prediction."""
+"""A client's local SGD, and prediction."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from fedspec.parallel.learning.network import Batch, Parameters, trainable
 from fedspec.reference.layout import Array
-from fedspec.simulation.attacks import Poison
-from fedspec.simulation.dataset import Examples
-from fedspec.simulation.networks import Architecture, Weights, copy_weights, repeatable, weights_of
+from fedspec.simulation.networks import Architecture, Weights, repeatable
+
+PREDICTED_TOGETHER = 250
+
+Direction = Callable[[Batch], Parameters]
+"""What SGD takes as the gradient of a batch, in the order of the network's parameters."""
 
 
 @dataclass(frozen=True)
@@ -24,43 +30,50 @@ class Recipe:
         return max(1, min(-(-examples // self.batch_size), examples // 2))
 
 
-@repeatable()
-def train_client(
-    architecture: Architecture,
-    recipe: Recipe,
-    model: Weights,
-    examples: Examples,
-    own: Array,
-    poison: Poison | None,
-    generator: np.random.Generator,
-) -> None:
-    """Train `model` in place on the client's own examples."""
-    network, local = architecture.holding(model), examples.take(own)
-    if poison is not None:
-        local = poison(local, generator)
-    descend(network, architecture.inputs(local.x), local.y, recipe, generator)
-    copy_weights(weights_of(network), model)
-
-
 def descend(
-    network: nn.Module, x: torch.Tensor, y: Array, recipe: Recipe, generator: np.random.Generator
+    network: nn.Module,
+    x: Tensor,
+    y: Array,
+    recipe: Recipe,
+    generator: np.random.Generator,
+    direction: Direction | None = None,
+    batches: Iterable[Array] | None = None,
 ) -> None:
-    """SGD on cross-entropy. Momentum starts from rest, so none leaks from round to round."""
-    parameters, labels = list(network.train().parameters()), torch.tensor(y, device=x.device)
+    """SGD, by default on cross-entropy and in shuffled epochs.
+
+    Momentum starts from rest, so none leaks from round to round.
+    """
+    parameters, labels = list(trainable(network.train()).values()), torch.tensor(y, device=x.device)
     velocities = [torch.zeros_like(parameter) for parameter in parameters]
+    direction = direction or down(network, partial(cross_entropy, network))
+    for rows in _epochs(len(y), recipe, generator) if batches is None else batches:
+        batch = torch.from_numpy(rows).to(x.device)
+        step(parameters, direction((x[batch], labels[batch])).values(), velocities, recipe)
+
+
+def _epochs(examples: int, recipe: Recipe, generator: np.random.Generator) -> Iterable[Array]:
     for _ in range(recipe.epochs):
-        order = torch.from_numpy(generator.permutation(len(y))).to(x.device)
-        for batch in order.tensor_split(recipe.batches(len(y))):
-            loss = nn.functional.cross_entropy(network(x[batch]), labels[batch])
-            step(parameters, torch.autograd.grad(loss, parameters), velocities, recipe)
+        yield from np.array_split(generator.permutation(examples), recipe.batches(examples))
+
+
+def cross_entropy(network: nn.Module, batch: Batch) -> Tensor:
+    return nn.functional.cross_entropy(network(batch[0]), batch[1])
+
+
+def down(network: nn.Module, loss: Callable[[Batch], Tensor]) -> Direction:
+    """The gradient of a loss. An embedding's stays sparse."""
+    keys, parameters = zip(*trainable(network).items(), strict=True)
+
+    def direction(batch: Batch) -> Parameters:
+        found = torch.autograd.grad(loss(batch), parameters, materialize_grads=True)
+        return dict(zip(keys, found, strict=True))
+
+    return direction
 
 
 @torch.no_grad()
 def step(
-    parameters: list[nn.Parameter],
-    gradients: tuple[torch.Tensor, ...],
-    velocities: list[torch.Tensor],
-    recipe: Recipe,
+    parameters: list[Tensor], gradients: Iterable[Tensor], velocities: list[Tensor], recipe: Recipe
 ) -> None:
     # Written out because making a `torch.optim` optimiser imports torch's compiler, in each worker.
     for parameter, gradient, velocity in zip(parameters, gradients, velocities, strict=True):
@@ -74,11 +87,16 @@ def step(
 
 @repeatable()
 def predict(architecture: Architecture, model: Weights, x: Array) -> Array:
+    return in_batches(partial(classify, architecture.holding(model).eval()), architecture, x)
+
+
+def classify(network: nn.Module, inputs: Tensor) -> Array:
     """The predicted classes, and −1 where a broken model gives no finite answer."""
-    network = architecture.holding(model).eval()
-    with torch.inference_mode():
-        batches = [x[start : start + 250] for start in range(0, len(x), 250)]
-        logits = np.concatenate(
-            [network(architecture.inputs(b)).numpy(force=True) for b in batches]
-        )
+    logits = network(inputs).numpy(force=True)
     return np.where(np.isfinite(logits).all(axis=1), logits.argmax(axis=1), -1)
+
+
+@torch.inference_mode()
+def in_batches(function: Callable[[Tensor], Array], architecture: Architecture, x: Array) -> Array:
+    batches = np.split(x, range(PREDICTED_TOGETHER, len(x), PREDICTED_TOGETHER))
+    return np.concatenate([function(architecture.inputs(batch)) for batch in batches])

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Collection
+from contextlib import suppress
 from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
@@ -23,6 +24,7 @@ from fedspec.simulation.attacks import ATTACKS
 from fedspec.simulation.data.catalogue import NAMES as DATASETS
 from fedspec.simulation.defences import last_stage, standard_name
 from fedspec.simulation.errors import BadExperiment
+from fedspec.simulation.methods.names import METHODS
 
 MAX_RUNS = 100_000
 MODELS = ("mlp", "cnn", "resnet18", "text", "attention")
@@ -64,6 +66,24 @@ def _one_of(kind: str, known: Collection[str]) -> AfterValidator:
     return AfterValidator(lambda name: known_name(kind, name, known))
 
 
+def _method_or_defence(name: str) -> str:
+    with suppress(BadParameter):
+        return known_name("method", name, METHODS)
+    try:
+        return standard_name(name)
+    except BadParameter as error:
+        raise BadExperiment(f"{error} Or name a method: {', '.join(METHODS)}.") from None
+
+
+def _for_comparing_methods(given: dict[str, Any]) -> dict[str, Any]:
+    """Someone who names methods and nothing of attack or defence wants neither."""
+    names = {str(name).strip().lower() for name in _as_list(given.get("method", "fedavg"))}
+    if names == {"fedavg"}:
+        return {}
+    attacked = given.keys() & {"defence", "attack"}
+    return {"defence": ["mean"]} | ({} if attacked else {"malicious": [0.0]})
+
+
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_from_percent)]
 Natural = Annotated[int, Field(ge=0)]
 LISTED = BeforeValidator(_as_list)
@@ -88,9 +108,9 @@ class Experiment(BaseModel):
     dataset: str = "digits"
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] | None = None
     model: Annotated[str, _one_of("model", MODELS)] | None = None
-    method: Annotated[list[Annotated[str, _one_of("method", ["fedavg"])]], SOME, LISTED] = [
-        "fedavg"
-    ]
+    width: int | None = Field(None, ge=1, le=4096)
+    heads: int | None = Field(None, ge=1)
+    method: Annotated[list[Annotated[str, _one_of("method", METHODS)]], SOME, LISTED] = ["fedavg"]
     defence: Annotated[list[Annotated[str, AfterValidator(standard_name)]], SOME, LISTED] = [
         "mean",
         "fedlad",
@@ -98,7 +118,7 @@ class Experiment(BaseModel):
         "krum",
         "anchored",
     ]
-    options: dict[Annotated[str, AfterValidator(standard_name)], dict[str, Any]] = {}
+    options: dict[Annotated[str, AfterValidator(_method_or_defence)], dict[str, Any]] = {}
     attack: Annotated[list[Annotated[str, _one_of("attack", ATTACKS)]], SOME, LISTED] = [
         "label-swap"
     ]
@@ -111,10 +131,13 @@ class Experiment(BaseModel):
     f: Natural | None = None
     rounds: int = Field(20, ge=1, le=1_000_000)
     test_every: int = Field(1, ge=1)
+    target: Share = 0.8
     train_size: int | None = Field(None, ge=1)
     trusted_size: Natural | None = None
     validation_size: Natural = 0
     alpha: float = Field(0.5, gt=0, le=1e9)
+    label_noise: Share = 0.0
+    input_noise: Share = 0.0
     local_epochs: int = Field(1, ge=1, le=10_000)
     batch_size: int = Field(64, ge=2)
     learning_rate: float = Field(0.02, gt=0, le=1e9)
@@ -125,7 +148,8 @@ class Experiment(BaseModel):
     @classmethod
     def _with_dataset_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         name = _name_or_folder(given.get("dataset", "digits"))
-        return DATASET_DEFAULTS.get(name, {}) | given | {"dataset": name}
+        defaults = DATASET_DEFAULTS.get(name, {}) | _for_comparing_methods(given)
+        return defaults | given | {"dataset": name}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 
 from fedspec.parallel.pool import POOL
 from fedspec.reference.defence import Context, Reply
@@ -10,16 +9,19 @@ from fedspec.reference.errors import TooFewSurvivors
 from fedspec.reference.result import Result
 from fedspec.simulation.adversary import Adversary
 from fedspec.simulation.attacks import Poison
-from fedspec.simulation.client import train_client
 from fedspec.simulation.config import Variant
 from fedspec.simulation.defences import HONEST_ONLY, TRUSTED_ONLY, assumed_attackers, make_defence
+from fedspec.simulation.methods.examiner import Examiner
+from fedspec.simulation.methods.local import Plan
+from fedspec.simulation.methods.noise import Noise
+from fedspec.simulation.methods.tasks import Job, train_client
 from fedspec.simulation.networks import OUTPUT_KEYS, Weights, copy_weights, weights_of
 from fedspec.simulation.population import place_attackers, populate
 from fedspec.simulation.results import Round, Run, sha256_of
 from fedspec.simulation.seeds import stream
 from fedspec.simulation.stage import Stage
 from fedspec.simulation.trusted import TrustedSet, TrustedTexts
-from fedspec.simulation.workspace import Predictor, shared_examples, shared_models
+from fedspec.simulation.workspace import shared_models
 
 
 class Federation:
@@ -31,21 +33,28 @@ class Federation:
         self.statistics_keys = tuple(
             key for key, own in self.model.items() if key not in trained and own.dtype.kind == "f"
         )
+        method, noise = (
+            stage.method(variant.method),
+            Noise(experiment.label_noise, experiment.input_noise),
+        )
+        plan = Plan(variant.seed, experiment.clients, experiment.rounds, stage.recipe, trained)
+        self.job = Job(stage.architecture, method, plan, noise)
+        # From here on the model holds the method's notes too, which attackers forge with the rest.
+        weights, self.model = self.model, method.first_message(self.model, plan)
+        forged = (*trained, *(key for key in self.model if key not in weights))
         self.attackers = place_attackers(experiment, variant.malicious, variant.seed)
-        self.adversary = Adversary(stage.attack(variant.attack), self.attackers, trained)
+        self.adversary = Adversary(stage.attack(variant.attack), self.attackers, forged)
         self.f = assumed_attackers(variant.defence, experiment.cohort, experiment.f)
         options = experiment.options_of(variant.defence)
-        self.defence = make_defence(
+        defence = make_defence(
             variant.defence, stage.implementation, experiment.cohort, self.f, options
         )
+        self.defence = method.server(defence, variant.defence, plan)
         self.state = self.defence.start()
         self.trusted = self._trusted_set()
-        self.test = stage.test
-        if experiment.validation_size:
-            self.test = shared_examples(stage.train.take(self.population.validation))
+        self.examiner = Examiner(stage, self.job, self.population, self.model)
         self._slots = shared_models(self.model, experiment.cohort)
-        self._predict = Predictor(stage.architecture, self.model, stage.workers)
-        self._aggregation_seconds = 0.0
+        self._aggregation_seconds = self._client_cpu_seconds = 0.0
 
     def _trusted_set(self) -> TrustedSet:
         stage, held = self.stage, self.population.clients
@@ -62,6 +71,7 @@ class Federation:
         assert rounds[-1].attack_success is not None
         return Run(
             **self.variant._asdict(),
+            **self.examiner.final_measures(self.model, rounds),
             accuracy=rounds[-1].accuracy,
             attack_success=rounds[-1].attack_success,
             model_sha256=sha256_of(self.model),
@@ -70,6 +80,7 @@ class Federation:
             class_counts=self.population.class_counts(self.stage.train.y),
             seconds=time.perf_counter() - started,
             aggregation_seconds=self._aggregation_seconds,
+            client_cpu_seconds=self._client_cpu_seconds,
             rounds=rounds,
         )
 
@@ -108,17 +119,9 @@ class Federation:
         for client in sorted({*clients} - {*idle}, key=lambda client: -len(held[client])):
             copy_weights(sent[client], models[client])
             poison = self._poison(sent[client], number) if client in self.attackers else None
-            arguments = (
-                stage.architecture,
-                stage.recipe,
-                models[client],
-                stage.train,
-                held[client],
-            )
-            tasks.append(
-                (train_client, (*arguments, poison, stream(seed, "client", number, client)))
-            )
-        POOL.run(tasks, stage.workers)
+            given = self.job, client, number, models[client], stage.train, held[client], poison
+            tasks.append((train_client, given))
+        self._client_cpu_seconds += sum(POOL.run(tasks, stage.workers))
         self.adversary.forge(sent, models, stream(seed, "attack", number))
         return [Reply(client, models[client], len(held[client])) for client in clients]
 
@@ -145,7 +148,4 @@ class Federation:
         experiment = self.stage.experiment
         if number % experiment.test_every and number < experiment.rounds:
             return None, None
-        predict = partial(self._predict, self.model)
-        predicted = predict(self.test.x)
-        accuracy = float((predicted == self.test.y).mean())
-        return accuracy, self.adversary.attack.success(self.test, predicted, predict)
+        return self.examiner.accuracy_and_success(self.model, self.adversary.attack)

@@ -26,13 +26,16 @@ class Architecture:
     centre: float
     spread: float
     device: str = "cpu"
+    sizes: tuple[tuple[str, int], ...] = ()
+    """The width and the heads, by name, where they are not the network's own."""
 
     def build(self, seed: int) -> nn.Module:
         """A new network on the CPU, so that a seed gives the same start on every device."""
         # Torch's layers draw from its global generator, which is left as it was found.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            network: nn.Module = getattr(models, self.name)(self.shape, self.classes)
+            make = getattr(models, self.name)
+            network: nn.Module = make(self.shape, self.classes, **dict(self.sizes))
         # Convolutions run faster with the channels last, as our images are.
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network

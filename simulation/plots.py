@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedspec.simulation.results import Summary, grouped
+from fedspec.simulation.results import Run, Summary, grouped
 
 METRICS = {"accuracy": "Accuracy", "attack_success": "Attack success"}
 COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
@@ -23,14 +23,14 @@ def plot_curves(summary: Summary, path: Path) -> None:
     figure = Figure(figsize=(2 + 3.2 * len(panels), 5.6), layout="constrained")
     axes = figure.subplots(len(METRICS), len(panels), sharex=True, sharey=True, squeeze=False)
     for (row, metric), (column, (_, runs)) in product(enumerate(METRICS), enumerate(panels)):
-        for index, ((defence,), seeds) in enumerate(grouped(runs, "defence").items()):
+        for index, seeds in enumerate(grouped(runs, "method", "defence").values()):
             rounds = [each.round for each in seeds[0].rounds if each.accuracy is not None]
             values = np.array(
                 [[getattr(run.rounds[r - 1], metric) for r in rounds] for run in seeds]
             )
-            colour = COLOURS[index % 20]
+            colour, label = COLOURS[index % 20], _label(summary, seeds[0])
             style = DASHES[index % 4] if len(rounds) > 1 else "o"
-            axes[row, column].plot(rounds, values.mean(axis=0), style, color=colour, label=defence)
+            axes[row, column].plot(rounds, values.mean(axis=0), style, color=colour, label=label)
             axes[row, column].fill_between(
                 rounds, values.min(axis=0), values.max(axis=0), color=colour, alpha=0.15, lw=0
             )
@@ -42,3 +42,10 @@ def plot_curves(summary: Summary, path: Path) -> None:
     axes[0, 0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside right center")
     figure.savefig(path, dpi=110)
+
+
+def _label(summary: Summary, run: Run) -> str:
+    if summary.experiment.method == ["fedavg"]:
+        return run.defence
+    method = run.method + (" (personalised)" if run.accuracy_kind == "personalised" else "")
+    return method if summary.experiment.defence == ["mean"] else f"{method}, {run.defence}"

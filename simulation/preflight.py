@@ -8,6 +8,7 @@ from fedspec.simulation.config import Experiment
 from fedspec.simulation.dataset import Dataset
 from fedspec.simulation.defences import HONEST_ONLY, last_stage, make_defence, needs_trusted_set
 from fedspec.simulation.errors import BadExperiment
+from fedspec.simulation.methods.preflight import require_runnable_methods
 from fedspec.simulation.population import populate
 from fedspec.simulation.stage import Stage
 
@@ -21,6 +22,7 @@ def require_runnable(stage: Stage, data: Dataset) -> None:
             "Torch finds no CUDA device. Install a CUDA build, or use --device cpu."
         )
     _require_fitting_model(stage.architecture.name, data)
+    require_runnable_methods(stage)
     _require_testable_labels(experiment, data)
     for defence in experiment.defence:
         _require_runnable_defence(stage, defence)

@@ -43,6 +43,23 @@ class Run(BaseModel):
     malicious: float
     seed: int
     accuracy: float
+    accuracy_kind: Literal["global", "personalised"] = "global"
+    """Which one `accuracy` is, here and in the rounds, and which the other measures go by."""
+
+    global_accuracy: float | None = None
+    """None for a method that has no global classifier."""
+
+    personalised_accuracy: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    rounds_to_target: int | None = None
+    bytes_to_target: int | None = None
+    """Both are None if the target was never reached."""
+
+    bytes_sent: int | None = None
+    epsilon_spent: list[float] | None = None
+    """By each client, if the method is private."""
+
     attack_success: float
     model_sha256: str
     f: int | None
@@ -52,6 +69,7 @@ class Run(BaseModel):
 
     seconds: float
     aggregation_seconds: float
+    client_cpu_seconds: float = 0.0
     rounds: list[Round]
 
 

@@ -10,6 +10,8 @@ from fedspec.simulation.attacks import ATTACKS, Attack, Trigger
 from fedspec.simulation.client import Recipe
 from fedspec.simulation.config import Experiment
 from fedspec.simulation.dataset import Dataset, Examples
+from fedspec.simulation.methods.base import Method
+from fedspec.simulation.methods.names import method_named
 from fedspec.simulation.networks import Architecture
 from fedspec.simulation.workspace import shared_examples
 
@@ -29,6 +31,9 @@ class Stage:
         own = self.experiment
         return Recipe(own.local_epochs, own.batch_size, own.learning_rate, own.momentum)
 
+    def method(self, name: str) -> Method:
+        return method_named(name, self.experiment.options.get(name, {}))
+
     def attack(self, name: str) -> Attack:
         own = self.experiment
         return ATTACKS[name](self.architecture.classes, own.labels, self.trigger, own.strength)
@@ -37,8 +42,9 @@ class Stage:
 def make_stage(experiment: Experiment, data: Dataset, implementation: Any, workers: int) -> Stage:
     POOL.start(min(workers, experiment.clients))
     model = experiment.model or ("text" if data.words else "mlp")
+    sizes = tuple(experiment.model_dump(include={"width", "heads"}, exclude_none=True).items())
     architecture = Architecture(
-        model, data.shape, data.classes, *data.centre_and_spread, experiment.device
+        model, data.shape, data.classes, *data.centre_and_spread, experiment.device, sizes
     )
     train, test = shared_examples(data.train), shared_examples(data.test)
     return Stage(experiment, architecture, train, test, _trigger(data), implementation, workers)

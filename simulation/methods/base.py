@@ -1,0 +1,107 @@
+"""FedAvg, and the places at which the other methods depart from it."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from fedspec.parallel.learning.network import Batch, Parameters
+from fedspec.reference.defence import Context, Defence, Reply, State
+from fedspec.reference.layout import Array
+from fedspec.reference.preconditions import real_number
+from fedspec.reference.result import Result
+from fedspec.simulation.client import Direction, classify, cross_entropy, down
+from fedspec.simulation.errors import BadExperiment
+from fedspec.simulation.methods.local import Local, Plan
+from fedspec.simulation.networks import Weights
+
+ADAPTED_ON = 256
+"""The most examples in the batch on which a client personalises the model."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """FedAvg: SGD on cross-entropy at each client, and the defence at the server.
+
+    A method's fields are its options. What travels, in both directions, is one flat mapping of
+    arrays: the model, and any notes that `first_message` adds. So an attack can alter all that a
+    client sends, and a defence judges all of it.
+    """
+
+    inner_rate: float = 0.01
+    """The size of the step with which a client adapts the model to its own data."""
+
+    personalised: ClassVar[bool] = False
+    """Whether the model is meant to be used only after each client has adapted it."""
+
+    classifies: ClassVar[bool] = True
+    """Whether the global model's output layer predicts the class."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if field.type is float:
+                real_number(field.name, getattr(self, field.name))
+
+    def require_fit(self, network: nn.Module, defence: str) -> None:
+        """Raise if the method has no meaning with this network or this defence."""
+
+    def first_message(self, model: Weights, plan: Plan) -> Weights:
+        return model
+
+    def server(self, defence: Defence, name: str, plan: Plan) -> Defence:
+        """The defence of that name, with whatever the method's server does round it."""
+        return defence
+
+    def train(self, local: Local) -> Parameters:
+        """Train the client's network in place, and give the notes to send back with it."""
+        local.descend(self.direction(local))
+        return {}
+
+    def direction(self, local: Local) -> Direction:
+        """What local SGD takes as the gradient of a batch."""
+        return down(local.network, self.loss(local))
+
+    def loss(self, local: Local) -> Callable[[Batch], Tensor]:
+        return partial(cross_entropy, local.network)
+
+    def personalise(self, local: Local) -> Callable[[Tensor], Array]:
+        """What a client predicts for a batch of inputs, after one step on its own data."""
+        gradient = down(local.network, self.loss(local))(local.draw(ADAPTED_ON))
+        local.move(gradient, -self.inner_rate)
+        return partial(classify, local.network)
+
+    def epsilon_spent(self, plan: Plan, turns: Sequence[tuple[int, int]]) -> list[float] | None:
+        """Each client's loss of privacy, if bounded, from its numbers of examples and rounds."""
+        return None
+
+
+def require_no_bag_of_words(network: nn.Module, lacking: str, mend: str) -> None:
+    if any(isinstance(layer, nn.EmbeddingBag) for layer in network.modules()):
+        raise BadExperiment(f"Torch has no {lacking} of the text network's embedding bag. {mend}")
+
+
+@dataclass(frozen=True)
+class Server(Defence):
+    """A defence with a method's own work round it. Each has its part of the state."""
+
+    defence: Defence
+
+    def start(self) -> State:
+        return {"defence": self.defence.start(), "method": {}}
+
+    def select(
+        self, state: State, client_ids: Sequence[Any], count: int, generator: np.random.Generator
+    ) -> list[Any]:
+        return self.defence.select(state["defence"], client_ids, count, generator)
+
+    def send(self, state: State, client_id: Hashable, model: Weights) -> Any:
+        return self.defence.send(state["defence"], client_id, model)
+
+    def defended(
+        self, state: State, replies: Sequence[Reply], context: Context
+    ) -> tuple[Result, State]:
+        result, own = self.defence.aggregate(state["defence"], replies, context)
+        return result, state | {"defence": own}

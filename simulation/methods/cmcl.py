@@ -1,0 +1,142 @@
+"""FedCMCL and MetaFed, whose messages carry a gradient beside the model."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from torch import Tensor, nn
+
+from fedspec.parallel import learning
+from fedspec.parallel.learning.network import Batch, Parameters, gradient_of
+from fedspec.reference.defence import Context, Defence, Reply, State
+from fedspec.reference.learning.decorrelation import settle_k
+from fedspec.reference.learning.metafed import require_differentiable
+from fedspec.reference.result import Result
+from fedspec.simulation.client import Direction
+from fedspec.simulation.defences import needs_trusted_set
+from fedspec.simulation.methods.base import Method, Server, require_no_bag_of_words
+from fedspec.simulation.methods.local import Local, Plan
+from fedspec.simulation.networks import OUTPUT_KEYS, Weights
+
+GRADIENT = "gradient of "
+"""What a parameter's key is prefixed with, in the notes: ḡ on the way out, and gᵢ on the way in."""
+
+
+@dataclass(frozen=True)
+class FedCMCL(Method):
+    alpha: float = 0.001
+    omega: float = 0.01
+    k: int | None = None
+
+    def require_fit(self, network: nn.Module, defence: str) -> None:
+        settle_k(self.k, _features(network))
+        if self.omega:
+            require_no_bag_of_words(network, "second derivative", "Set the option omega to 0.")
+
+    def first_message(self, model: Weights, plan: Plan) -> Weights:
+        """A ḡ of zeros stands for none, so the gradient term is off in the first round."""
+        keys = plan.parameter_keys if self.omega else ()
+        return model | {GRADIENT + key: np.zeros_like(model[key]) for key in keys}
+
+    def server(self, defence: Defence, name: str, plan: Plan) -> Defence:
+        by_trusted_set = self.omega and needs_trusted_set(name)
+        return _TrustedGradient(defence) if by_trusted_set else defence
+
+    def train(self, local: Local) -> Parameters:
+        mean = {key.removeprefix(GRADIENT): tensor for key, tensor in local.notes.items()}
+        known = any(tensor.any() for tensor in mean.values())
+        loss = learning.CMCL(self.alpha, self.omega, mean if known else None, self.k)
+        local.descend(self.along(loss, local))
+        own = loss.mean_gradient() if self.omega else {}
+        return {GRADIENT + key: tensor for key, tensor in own.items()}
+
+    def along(self, loss: learning.CMCL, local: Local) -> Direction:
+        parameters = learning.trainable(local.network)
+        return lambda batch: gradient_of(loss(local.network, *batch), parameters)
+
+    def loss(self, local: Local) -> Callable[[Batch], Tensor]:
+        loss = learning.CMCL(self.alpha, k=self.k)
+        return lambda batch: loss.inner(local.network, *batch)
+
+
+@dataclass(frozen=True)
+class MetaFed(FedCMCL):
+    """Each batch is the query set of one outer step, and a fresh batch is its support set.
+
+    With one batch a round, that is `reference.learning.metafed_round`. In `reptile`, the client's
+    whole round of SGD is the inner step, and the outer step goes `outer_rate` of the way to it.
+    """
+
+    order: str = "second-order"
+    outer_rate: float = 0.5
+
+    def require_fit(self, network: nn.Module, defence: str) -> None:
+        super().require_fit(network, defence)
+        if self.order == "second-order":
+            require_no_bag_of_words(network, "second derivative", "Set order to first-order.")
+        width = _features(network)
+        require_differentiable(self.order, self.alpha, self.omega, settle_k(self.k, width) < width)
+
+    def train(self, local: Local) -> Parameters:
+        if self.order != "reptile":
+            return super().train(local)
+        parameters = learning.trainable(local.network)
+        start = {key: p.detach().clone() for key, p in parameters.items()}
+        local.descend(self.direction(local))
+        local.move(
+            {key: p.detach() - start[key] for key, p in parameters.items()}, self.outer_rate - 1
+        )
+        return {}
+
+    def along(self, loss: learning.CMCL, local: Local) -> Direction:
+        network, parameters = local.network, learning.trainable(local.network)
+
+        def direction(query: Batch) -> Parameters:
+            inner = partial(loss.inner, network, *local.draw(len(query[1])))
+            outer = partial(loss, network, *query)
+            return learning.meta_gradient(parameters, inner, self.inner_rate, 1, self.order, outer)
+
+        return direction
+
+
+def _features(network: nn.Module) -> int:
+    return network.get_parameter(OUTPUT_KEYS[0]).shape[1]
+
+
+@dataclass(frozen=True)
+class _TrustedGradient(Server):
+    """For a defence that judges models by the trusted set, and so cannot vouch for a gradient.
+
+    The clients' gradients are dropped, and ḡ is the gradient on that set.
+    """
+
+    def send(self, state: State, client_id: Hashable, model: Weights) -> Weights:
+        network, mean = _split(model)
+        # A defence that renames the classes of the model must rename those of ḡ too.
+        network, mean = (Server.send(self, state, client_id, part) for part in (network, mean))
+        return _joined(network, mean)
+
+    def aggregate(
+        self, state: State, replies: Sequence[Reply], context: Context
+    ) -> tuple[Result, State]:
+        network, mean = _split(context.model)
+        models = [
+            replace(reply, model=_split(reply.model)[0]) if isinstance(reply.model, dict) else reply
+            for reply in replies
+        ]
+        result, state = self.defended(state, models, replace(context, model=network))
+        if result.value is network:
+            return replace(result, value=context.model), state
+        gradient = context.require_trusted("CMCL").gradient(result.value)
+        mean = {key: np.nan_to_num(gradient[key], nan=0, posinf=0, neginf=0) for key in mean}
+        return replace(result, value=_joined(result.value, mean)), state
+
+
+def _split(message: Weights) -> tuple[Weights, Weights]:
+    model = {key: array for key, array in message.items() if not key.startswith(GRADIENT)}
+    return model, {key.removeprefix(GRADIENT): message[key] for key in message if key not in model}
+
+
+def _joined(model: Weights, gradient: Weights) -> Weights:
+    return model | {GRADIENT + key: array for key, array in gradient.items()}

@@ -1,0 +1,59 @@
+"""What a method has to work with: the run's plan, and one client's data in one round."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedspec.parallel.learning.network import Batch, Parameters
+from fedspec.reference.layout import Array
+from fedspec.simulation.client import Direction, Recipe, descend
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the server and every client know before a run starts."""
+
+    seed: int
+    clients: int
+    rounds: int
+    recipe: Recipe
+    parameter_keys: tuple[str, ...]
+    """The tensors that are trained, as against running statistics and counters."""
+
+
+@dataclass(frozen=True, eq=False)
+class Local:
+    plan: Plan
+    client: int
+    round: int
+    network: nn.Module
+    """Set to the model that the client was sent."""
+
+    notes: Parameters
+    """The rest of what it was sent."""
+
+    inputs: Tensor
+    labels: Array
+    generator: np.random.Generator
+
+    def batch(self, rows: Array) -> Batch:
+        device = self.inputs.device
+        chosen = torch.from_numpy(rows).to(device)
+        return self.inputs[chosen], torch.from_numpy(self.labels[rows]).to(device)
+
+    def draw(self, size: int) -> Batch:
+        """A random batch of that size, or all the examples if they are fewer."""
+        n = len(self.labels)
+        return self.batch(self.generator.choice(n, min(size, n), replace=False))
+
+    def descend(self, direction: Direction, batches: Iterable[Array] | None = None) -> None:
+        given = self.network, self.inputs, self.labels, self.plan.recipe, self.generator
+        descend(*given, direction, batches)
+
+    @torch.no_grad()
+    def move(self, direction: Parameters, distance: float) -> None:
+        for key, tensor in direction.items():
+            self.network.get_parameter(key).add_(tensor, alpha=distance)

@@ -1,0 +1,93 @@
+"""The methods that change only the client's step: FedSAM, FedDecorr and FedDr+."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedspec.parallel import learning
+from fedspec.parallel.learning.network import Batch
+from fedspec.reference.defence import Context, Defence, Reply, State
+from fedspec.reference.learning.methods import simplex_frame
+from fedspec.reference.preconditions import real_number
+from fedspec.reference.result import Result
+from fedspec.simulation.client import Direction
+from fedspec.simulation.methods.base import Method, Server
+from fedspec.simulation.methods.local import Local, Plan
+from fedspec.simulation.networks import OUTPUT_KEYS, Weights
+from fedspec.simulation.seeds import stream
+
+
+@dataclass(frozen=True)
+class FedSAM(Method):
+    rho: float = 0.05
+
+    def direction(self, local: Local) -> Direction:
+        network, parameters = local.network, learning.trainable(local.network)
+        return lambda batch: learning.sam_gradient(
+            parameters, learning.loss_on(network, batch), self.rho, network
+        )
+
+
+@dataclass(frozen=True)
+class FedDecorr(Method):
+    beta: float = 0.1
+
+    def loss(self, local: Local) -> Callable[[Batch], Tensor]:
+        def loss(batch: Batch) -> Tensor:
+            features, logits = learning.forward(local.network, batch[0])
+            penalty = self.beta * learning.feddecorr_term(features)
+            return nn.functional.cross_entropy(logits, batch[1]) + penalty
+
+        return loss
+
+
+@dataclass(frozen=True)
+class FedDrPlus(Method):
+    """The output layer holds the frame. The loss never reaches it, so it stays as it is."""
+
+    beta: float = 0.9
+    scale: float = 10.0
+    """Multiplies the loss, whose gradients are far smaller than cross-entropy's."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        real_number("beta", self.beta, most=1)
+
+    def first_message(self, model: Weights, plan: Plan) -> Weights:
+        weight, bias = OUTPUT_KEYS
+        classes, width = model[weight].shape
+        frame = simplex_frame(classes, width, stream(plan.seed, "frame"))
+        return model | {weight: frame.astype(model[weight].dtype), bias: np.zeros_like(model[bias])}
+
+    def server(self, defence: Defence, name: str, plan: Plan) -> Defence:
+        return _KeepsTheFrame(defence)
+
+    def loss(self, local: Local) -> Callable[[Batch], Tensor]:
+        teacher = copy.deepcopy(local.network).eval()
+        frame = teacher.get_parameter(OUTPUT_KEYS[0])
+
+        def loss(batch: Batch) -> Tensor:
+            with torch.no_grad():
+                before, _ = learning.forward(teacher, batch[0])
+            features, _ = learning.forward(local.network, batch[0])
+            return self.scale * learning.feddr_loss(features, before, batch[1], frame, self.beta)
+
+        return loss
+
+
+@dataclass(frozen=True)
+class _KeepsTheFrame(Server):
+    """Neither an attacker nor a defence's noise may move it."""
+
+    def aggregate(
+        self, state: State, replies: Sequence[Reply], context: Context
+    ) -> tuple[Result, State]:
+        result, state = self.defended(state, replies, context)
+        if result.value is context.model:
+            return result, state
+        frame = {key: context.model[key] for key in OUTPUT_KEYS}
+        return replace(result, value=result.value | frame), state

@@ -1,0 +1,74 @@
+"""DPFedAvg: private SGD at the clients, and any defence at the server."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedspec.parallel import learning
+from fedspec.parallel.learning.examples import require_independent_examples
+from fedspec.parallel.learning.network import Batch, Parameters
+from fedspec.reference.learning.arguments import positive
+from fedspec.reference.preconditions import real_number
+from fedspec.simulation.methods.base import Method, require_no_bag_of_words
+from fedspec.simulation.methods.local import Local, Plan
+from fedspec.simulation.methods.privacy import epsilon_of, noise_multiplier
+
+
+@dataclass(frozen=True)
+class DPFedAvg(Method):
+    """Budgets rise evenly from the first client to the last. Each works out its own noise, as if
+    it were to take part in every round."""
+
+    least_epsilon: float = 1.0
+    most_epsilon: float = 10.0
+    delta: float = 1e-5
+    clip: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        least = real_number("least_epsilon", self.least_epsilon, least=0.1, most=1000)
+        real_number("most_epsilon", self.most_epsilon, least, most=1000)
+        real_number("delta", self.delta, least=1e-12, most=0.1)
+        positive("clip", self.clip)
+
+    def require_fit(self, network: nn.Module, defence: str) -> None:
+        require_independent_examples(network)
+        require_no_bag_of_words(network, "per-example gradient", "Choose another method.")
+
+    def epsilons(self, plan: Plan) -> dict[Hashable, float]:
+        evenly = np.linspace(self.least_epsilon, self.most_epsilon, plan.clients)
+        return dict(enumerate(evenly.tolist()))
+
+    def train(self, local: Local) -> Parameters:
+        n, parameters = len(local.labels), learning.trainable(local.network)
+        multiplier, rate, steps = self._schedule(local.plan, local.client, n)
+
+        def direction(batch: Batch) -> Parameters:
+            draws = {
+                k: local.generator.standard_normal(p.shape, "f") for k, p in parameters.items()
+            }
+            noise = {key: torch.from_numpy(draws[key]).to(p) for key, p in parameters.items()}
+            each = learning.example_gradients(local.network, *batch)
+            return learning.private_gradient(each, noise, self.clip, multiplier, rate * n)
+
+        # The accounts hold only if each example enters each batch independently.
+        batches = (np.flatnonzero(local.generator.random(n) < rate) for _ in range(steps))
+        local.descend(direction, batches)
+        return {}
+
+    def epsilon_spent(self, plan: Plan, turns: Sequence[tuple[int, int]]) -> list[float]:
+        spent = []
+        for client, (examples, rounds) in enumerate(turns):
+            multiplier, rate, steps = self._schedule(plan, client, examples)
+            spent.append(epsilon_of(multiplier, self.delta, rate, steps * rounds))
+        return spent
+
+    def _schedule(self, plan: Plan, client: int, examples: int) -> tuple[float, float, int]:
+        """The noise multiplier, each example's chance to be in a batch, and the steps a round."""
+        batches = -(-examples // plan.recipe.batch_size)
+        epsilon, steps = self.epsilons(plan)[client], batches * plan.recipe.epochs
+        multiplier = noise_multiplier(epsilon, self.delta, 1 / batches, steps * plan.rounds)
+        return multiplier, 1 / batches, steps

@@ -1,0 +1,77 @@
+"""A client's work, as pure functions of what it is sent and the examples that it holds."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fedspec.reference.layout import Array
+from fedspec.simulation.attacks import Poison
+from fedspec.simulation.client import in_batches
+from fedspec.simulation.dataset import Examples
+from fedspec.simulation.methods.base import Method
+from fedspec.simulation.methods.local import Local, Plan
+from fedspec.simulation.methods.noise import Noise
+from fedspec.simulation.networks import Architecture, Weights, repeatable, weights_of
+from fedspec.simulation.seeds import stream
+
+
+@dataclass(frozen=True)
+class Job:
+    """What stays the same for every client and round of a run."""
+
+    architecture: Architecture
+    method: Method
+    plan: Plan
+    noise: Noise
+
+
+@repeatable()
+def train_client(
+    job: Job,
+    client: int,
+    round: int,
+    message: Weights,
+    examples: Examples,
+    own: Array,
+    poison: Poison | None = None,
+) -> float:
+    """Turn the server's `message`, in place, into the reply of the holder of examples `own`.
+
+    It gives the CPU time that this took, which other work on the machine hardly changes.
+    """
+    started = time.thread_time()
+    local = _local(job, client, round, message, examples.take(own), poison)
+    notes = {key: tensor.numpy(force=True) for key, tensor in job.method.train(local).items()}
+    for key, array in (weights_of(local.network) | notes).items():
+        message[key][...] = array
+    return time.thread_time() - started
+
+
+@repeatable()
+def predict_personally(
+    job: Job, client: int, message: Weights, examples: Examples, own: Array, x: Array
+) -> Array:
+    """The classes that a client predicts once it has adapted the model. It sends nothing."""
+    local = _local(job, client, 0, message, examples.take(own), None)
+    predict = job.method.personalise(local)
+    local.network.eval()
+    return in_batches(predict, job.architecture, x)
+
+
+def _local(
+    job: Job, client: int, round: int, message: Weights, held: Examples, poison: Poison | None
+) -> Local:
+    architecture, seed = job.architecture, job.plan.seed
+    held = job.noise(held, architecture.classes, stream(seed, "noise", client))
+    generator = stream(seed, "client", round, client)
+    if poison is not None:
+        held = poison(held, generator)
+    network = architecture.holding(message).train()
+    notes = {
+        key: torch.tensor(np.asarray(message[key]), device=architecture.device)
+        for key in sorted(message.keys() - network.state_dict().keys())
+    }
+    inputs = architecture.inputs(held.x)
+    return Local(job.plan, client, round, network, notes, inputs, held.y, generator)
