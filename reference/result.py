@@ -22,3 +22,8 @@ class Result:
 
     weights: tuple[float, ...] | None = None
     """Each kept client's share of the aggregate, if a defence in a run gave them unequal ones."""
+
+    @property
+    def shares(self) -> tuple[float, ...]:
+        """`weights`, or equal shares where the rule has no such thing."""
+        return self.weights or tuple(1 / len(self.kept) for _ in self.kept)

@@ -50,7 +50,7 @@ class Architecture:
         """This process's one instance of the network, set to the given weights."""
         network, tensors = _instance(self)
         for key, tensor in tensors.items():
-            tensor.copy_(torch.from_numpy(weights[key]))
+            tensor.copy_(torch.from_numpy(np.require(weights[key], requirements="W")))
         return network
 
 

@@ -1,10 +1,15 @@
+import os
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from fedspec import parallel, reference
+from fedspec.flower.offline import SWITCHES
+
+os.environ.update(SWITCHES)
 
 settings.register_profile(
     "quick",
@@ -38,3 +43,20 @@ def python(tmp_path):
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def small_disk():
+    """Within it, a write that would take a file past that many bytes fails part-way."""
+    resource = pytest.importorskip("resource")
+
+    @contextmanager
+    def limited(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited

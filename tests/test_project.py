@@ -17,8 +17,9 @@ MAY_IMPORT = {
     "models": [],
     "properties": ["reference"],
     "simulation": ["reference", "parallel", "models"],
+    "flower": ["reference", "parallel", "simulation"],
     "benchmarks": ["reference", "parallel"],
-    "cli": ["reference", "parallel", "properties", "simulation"],
+    "cli": ["reference", "parallel", "properties", "simulation", "flower"],
 }
 SOURCES = [path.relative_to(ROOT) for name in MAY_IMPORT for path in (ROOT / name).rglob("*.py")]
 

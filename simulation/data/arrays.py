@@ -38,7 +38,7 @@ def from_arrays(
     train: Pair, test: Pair, sources: tuple[str, str] = ("the training set", "the test set")
 ) -> Dataset:
     """A data set from (x, y) pairs: x holds images or rows of numbers, and y classes from 0."""
-    own, tested = _examples(*train, sources[0]), _examples(*test, sources[1])
+    own, tested = checked_examples(*train, sources[0]), checked_examples(*test, sources[1])
     if own.x.shape[1:] != tested.x.shape[1:]:
         raise BadData(
             f"An example of {sources[0]} has shape {own.x.shape[1:]}, but one of {sources[1]} "
@@ -57,7 +57,7 @@ def from_arrays(
     return Dataset(own, tested)
 
 
-def _examples(inputs: ArrayLike, labels: ArrayLike, source: str) -> Examples:
+def checked_examples(inputs: ArrayLike, labels: ArrayLike, source: str) -> Examples:
     x, y = np.asarray(inputs), np.asarray(labels)
     if x.dtype.kind not in "biuf" or not 2 <= x.ndim <= 4 or x.size == 0:
         raise BadData(

@@ -1,0 +1,1 @@
+"""A Flower app in which one node is poisoned and another dies."""

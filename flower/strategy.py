@@ -1,0 +1,201 @@
+"""Flower's FedAvg, with any defence in place of the mean."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from logging import INFO, WARNING
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy.strategy_utils import sample_nodes
+
+from fedspec import parallel
+from fedspec.flower.records import model_of, packed, record_of
+from fedspec.flower.replies import by_node, comparable, content_of, count_in, model_in
+from fedspec.reference.defence import Context, Defence, Reply, Trusted
+from fedspec.reference.defences import names
+from fedspec.reference.errors import BadInput, BadParameter, NoTrustedSet, TooFewSurvivors
+from fedspec.reference.layout import Array, unpack_argument
+from fedspec.reference.preconditions import whole_number
+from fedspec.reference.reasons import left_out
+from fedspec.reference.result import Result
+from fedspec.simulation.seeds import stream
+
+STATISTICS = ("running_mean", "running_var")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Who went into one round's model, by node id."""
+
+    round: int
+    kept: dict[int, float]
+    """Each node's share of the aggregate; equal where the rule has no such thing."""
+
+    left_out: dict[int, str]
+    f: int | None
+
+
+class Defended(FedAvg):
+    """`Defended("krum", f=2)` stands where `FedAvg()` stood, and takes its other arguments.
+
+    `defence` is a name, with its `options`, or a `Defence`. `f` is by default 30% of each round's
+    nodes. `seed` fixes the sampling and any noise. `history` gains a `Verdict` each round.
+    """
+
+    def __init__(
+        self,
+        defence: str | Defence,
+        f: int | None = None,
+        *,
+        trusted: Trusted | None = None,
+        options: Mapping[str, Any] | None = None,
+        seed: int = 0,
+        **fedavg: Any,
+    ) -> None:
+        super().__init__(**fedavg)
+        if isinstance(defence, str):
+            defence = names.standard_name(defence)
+            if trusted is None and names.stages_of(defence)[-1] in names.NEED_A_TRUSTED_SET:
+                raise NoTrustedSet(f"{defence} needs trusted=TrustedExamples(network, (x, y)).")
+        elif f is not None or options:
+            raise BadParameter("f and options go with a defence's name. Set them on your Defence.")
+        self.defence, self.trusted, self.options = defence, trusted, options or {}
+        self.f = None if f is None else whole_number("f", f, least=0)
+        self.seed = whole_number("seed", seed, least=0)
+        self.name = defence if isinstance(defence, str) else type(defence).__name__
+        bounds = names.bounds_of(defence) if isinstance(defence, str) else []
+        self._least = max([1, *(bound.per_attacker * (f or 0) + bound.spare for bound in bounds)])
+        self.state = self._defence_for(self._least).start()
+        self.history: list[Verdict] = []
+        self._asked: list[Message] = []
+        self._model: dict[str, Array] = {}
+
+    def _defence_for(self, nodes: int) -> Defence:
+        if isinstance(self.defence, Defence):
+            return self.defence
+        return names.build(parallel, self.defence, max(nodes, self._least), self.f, self.options)
+
+    def summary(self) -> None:
+        log(INFO, "\t├──> Defence: %s", self.name)
+        super().summary()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._model, self._asked = model_of(arrays), []
+        unpack_argument(self._model, "The global model")
+        if unlike := self._model.keys() ^ getattr(self.trusted, "state_keys", self._model):
+            raise BadInput(
+                f"The global model and the trusted network differ in tensor {min(unlike)!r}. "
+                "Start from ArrayRecord(network.state_dict())."
+            )
+        if self.fraction_train == 0:
+            return []
+        nodes, config["server-round"] = self._select(grid), server_round
+        defence = self._defence_for(len(nodes))
+        for node in nodes:
+            sent = self._record(defence.send(self.state, node, self._model), arrays)
+            content = RecordDict({self.arrayrecord_key: sent, self.configrecord_key: config})
+            self._asked.append(Message(content, node, MessageType.TRAIN))
+        return list(self._asked)
+
+    def _select(self, grid: Grid) -> list[int]:
+        # Only the first round waits for all that the defence needs. A node lost later lowers f.
+        least = max(self.min_available_nodes, 1 if self.history else self._least)
+        nodes = sorted(sample_nodes(grid, max(least, self.min_train_nodes), 0)[1])
+        count = max(int(len(nodes) * self.fraction_train), self.min_train_nodes, self._least)
+        generator = stream(self.seed, "selection", len(self.history) + 1)
+        return self._defence_for(count).select(self.state, nodes, min(count, len(nodes)), generator)
+
+    def _record(self, model: Mapping[str, Array], arrays: ArrayRecord) -> ArrayRecord:
+        """The model, sharing the bytes of each tensor that it has in common with the global one."""
+        if model is self._model:
+            return arrays
+        own = {key: packed(each) for key, each in model.items() if each is not self._model.get(key)}
+        return ArrayRecord({**arrays, **own})
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if not (answers := by_node(self._asked, replies)):
+            return None, None
+        nodes, faults, readable = list(answers), {}, []
+        for node, own in answers.items():
+            try:
+                content = content_of(own)
+                model, count = model_in(content), count_in(content, self.weighted_by_key)
+            except BadInput as error:
+                model, count, faults[node] = None, 1, str(error)
+            readable.append(Reply(node, model, count))
+        result, judge = self._aggregate(readable)
+        verdict = _verdict(server_round, nodes, result, left_out(result, len(nodes), judge), faults)
+        self.history.append(verdict)
+        _log(self.name, verdict, getattr(self._defence_for(len(nodes)), "f", None))
+        sound = comparable(
+            [content_of(answers[node]) for node in verdict.kept], self.weighted_by_key
+        )
+        metrics = self.train_metrics_aggr_fn(sound, self.weighted_by_key) if sound else {}
+        tally = {"nodes-kept": len(verdict.kept), "nodes-left-out": len(verdict.left_out)}
+        return record_of(result.value), MetricRecord({**metrics, **tally})
+
+    def _aggregate(self, replies: list[Reply]) -> tuple[Result, str]:
+        """The result, and what decided it."""
+        gone = [Reply(-1 - index, None) for index in range(self._least - len(replies))]
+        context = Context(
+            self._model,
+            stream(self.seed, "server", len(self.history) + 1),
+            getattr(self.trusted, "output_keys", ()),
+            self.trusted,
+            tuple(key for key in self._model if key.endswith(STATISTICS)),
+        )
+        defence = self._defence_for(len(replies))
+        try:
+            result, self.state = defence.aggregate(self.state, replies + gone, context)
+        except TooFewSurvivors as error:
+            return Result(self._model, (), error.rejected), "a round with too few sound replies"
+        return result, self.name
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._asked = list(super().configure_evaluate(server_round, arrays, config, grid))
+        return list(self._asked)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        contents = []
+        for own in by_node(self._asked, replies).values():
+            with suppress(BadInput):
+                contents.append(content_of(own))
+        sound = comparable(contents, self.weighted_by_key)
+        if self._asked:
+            log(INFO, "aggregate_evaluate: %d of %d sound replies", len(sound), len(self._asked))
+        return self.evaluate_metrics_aggr_fn(sound, self.weighted_by_key) if sound else None
+
+
+def _verdict(
+    number: int,
+    nodes: Sequence[int],
+    result: Result,
+    reasons: Mapping[int, str],
+    faults: Mapping[int, str],
+) -> Verdict:
+    kept = {nodes[at]: share for at, share in zip(result.kept, result.shares, strict=True)}
+    out = {nodes[at]: faults.get(nodes[at], why) for at, why in reasons.items()}
+    return Verdict(number, kept, out, result.f)
+
+
+def _log(name: str, verdict: Verdict, f: int | None) -> None:
+    asked = len(verdict.kept) + len(verdict.left_out)
+    log(INFO, "aggregate_train: %s kept %d of %d nodes", name, len(verdict.kept), asked)
+    for node, why in verdict.left_out.items():
+        log(INFO, "\t> Node %d %s", node, why)
+    if verdict.f is not None and verdict.f < (f or 0):
+        log(WARNING, "The sound replies were so few that f fell from %d to %d.", f, verdict.f)
+    if not verdict.kept:
+        log(WARNING, "No node was kept, so the previous model stays.")

@@ -1,0 +1,47 @@
+"""A server's network and its few clean examples, for the defences that need them."""
+
+from torch import nn
+
+from fedspec.simulation.client import Recipe
+from fedspec.simulation.errors import BadData
+from fedspec.simulation.own.data import Labelled, as_given
+from fedspec.simulation.own.network import (
+    OwnArchitecture,
+    find_output_keys,
+    float_type,
+    logits_on,
+    maker_of,
+)
+from fedspec.simulation.trusted import TrustedSet
+
+
+class TrustedExamples(TrustedSet):
+    """`examples` is a pair (inputs, labels) or a torch `Dataset`, as the network takes them.
+
+    The network itself is never changed. Only FLTrust trains on the examples, by SGD: give it about
+    as many `steps` as a node takes in a round, and the nodes' other settings.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        examples: Labelled,
+        *,
+        steps: int = 20,
+        batch_size: int = 32,
+        learning_rate: float = 0.02,
+        momentum: float = 0.9,
+    ) -> None:
+        make = maker_of(network)
+        own = make()
+        held = as_given(examples, "the trusted set", float_type(own))
+        architecture = OwnArchitecture("own", (), 0, 0, 1, make=make, standardised=False)
+        inputs = architecture.inputs(held.x[:2])
+        if held.y.max() >= (classes := logits_on(own, inputs).shape[1]):
+            raise BadData(
+                f"The trusted set has class {held.y.max()}, but the network has {classes}."
+            )
+        recipe = Recipe(1, batch_size, learning_rate, momentum)
+        super().__init__(architecture, held, recipe, client_size=steps * batch_size)
+        self.output_keys = find_output_keys(own, inputs)
+        self.state_keys = set(own.state_dict())

@@ -1,0 +1,1 @@
+"""A user's own network, data, defences and attacks, in an experiment."""
