@@ -1,4 +1,4 @@
-"""Named laws that take any implementation of the specification.
+"""Named laws that take any implementation of the specification, and the judge that runs them.
 
 >>> from fedspec import reference
 >>> check_law(Subject(reference), LAWS["sign"], "median", examples=10).held
@@ -7,11 +7,38 @@ True
 
 import importlib
 
-from fedspec.properties.law import LAWS, Law, Subject
-from fedspec.properties.runner import PROFILES, Verdict, applicable, check, check_law
+from fedspec.properties.calls import Call
+from fedspec.properties.conformance import Expected
+from fedspec.properties.judge import assert_conforms
+from fedspec.properties.law import LAWS, Law
+from fedspec.properties.runner import PROFILES, Verdict, applicable, check_law
+from fedspec.properties.subject import Ready, Subject
 
 # Importing a module registers its laws, and they are reported in this order.
-for _module in ("pivot_laws", "rule_laws", "policy_laws", "worked_cases"):
+for _module in (
+    "rule_laws",
+    "pivot_laws",
+    "learning_laws",
+    "meta_laws",
+    "worked_cases",
+    "symmetry_laws",
+    "guarantee_laws",
+    "method_laws",
+    "policy_laws",
+    "model_laws",
+):
     importlib.import_module(f"{__name__}.{_module}")
 
-__all__ = ["LAWS", "PROFILES", "Law", "Subject", "Verdict", "applicable", "check", "check_law"]
+__all__ = [
+    "LAWS",
+    "PROFILES",
+    "Call",
+    "Expected",
+    "Law",
+    "Ready",
+    "Subject",
+    "Verdict",
+    "applicable",
+    "assert_conforms",
+    "check_law",
+]

@@ -1,6 +1,7 @@
 """Clients built so that their pivots are known without any elimination."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -75,8 +76,11 @@ class _Builder:
 
 
 @st.composite
-def known_pivots(draw: st.DrawFn) -> Known:
-    dtype, generator = draw(DTYPES), draw(GENERATORS)
+def known_pivots(
+    draw: st.DrawFn, dtypes: st.SearchStrategy[np.dtype[Any]] = DTYPES, extreme: bool = True
+) -> Known:
+    """Scales reach toward the ends of the dtype's range only if `extreme`."""
+    dtype, generator = draw(dtypes), draw(GENERATORS)
     half, width = dtype.itemsize == 2, draw(st.integers(1, 12))
     # A strictly dominant diagonal makes the directions independent, and well conditioned.
     square = generator.integers(-1, 2, (width, width)) + (width + 2) * np.eye(width)
@@ -89,7 +93,7 @@ def known_pivots(draw: st.DrawFn) -> Known:
         builder.add(draw(st.sampled_from(KINDS)))
     rows, features = np.array(builder.rows), {*builder.kinds}
     if draw(st.booleans()):
-        reach = {2: 5, 4: 50, 8: 950}[dtype.itemsize]
+        reach = min({2: 5, 4: 50, 8: 950}[dtype.itemsize], 950 if extreme else 20)
         rows = np.ldexp(rows, generator.integers(-reach, reach + 1, (len(rows), 1)))
         features.add("wild scales")
     features |= {"offset"} if offset.any() else set()

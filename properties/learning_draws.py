@@ -7,32 +7,24 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fedspec.properties.law import Trial, require
+from fedspec.properties.conformance import ROUNDING, SINGLE_ROUNDING, require_close
+from fedspec.properties.law import Trial
 from fedspec.properties.strategies import GENERATORS
 from fedspec.reference.layout import Array
 
 Settings = dict[str, Any]
-ROUNDING = 1e-9
-"""For two float64 routes to one value, as a share of its size or of 1."""
 DIFFERENCING = 1e-6
 """For a central difference with a step of 1e-6, which keeps about nine digits."""
 
 
-def call(trial: Trial, first: Any, *rest: Any, **settings: Any) -> Any:
-    """The subject's answer. Arrays and functions are passed by position, settings by name."""
-    trial.calls.append(((first, *rest), settings))
-    return getattr(trial.subject.implementation, trial.operation)(first, *rest, **settings)
+def rounding(trial: Trial) -> float:
+    return SINGLE_ROUNDING if trial.single else ROUNDING
 
 
-def require_close(actual: Any, expected: Any, what: str, tolerance: float = ROUNDING) -> None:
-    if isinstance(expected, tuple):
-        for ours, theirs in zip(actual, expected, strict=True):
-            require_close(ours, theirs, what, tolerance)
-        return
-    require(np.shape(actual) == np.shape(expected), f"{what} has shape {np.shape(actual)}.")
-    error = np.abs(np.subtract(actual, expected)).max()
-    allowed = tolerance * max(1.0, np.abs(expected).max())
-    require(error <= allowed, f"{what} is {actual}, not {expected}.")
+def require_near(trial: Trial, actual: Any, expected: Any, what: str, least: float = 0) -> None:
+    """Within the rounding of the subject's dtype, or `least` if the expected value is coarser."""
+    ratio = require_close(actual, expected, what, max(rounding(trial), least))
+    trial.ratio = max(trial.ratio, ratio)
 
 
 def slope(function: Callable[[Array], Any], point: Array, direction: Array) -> Any:
@@ -107,24 +99,3 @@ def draw_attention(trial: Trial) -> tuple[list[Array], int]:
     width, queries, keys = heads * size(trial, most=3), size(trial), size(trial)
     shapes = [(queries, width), (keys, width), (keys, width), (4, width, width)]
     return [generator.normal(scale=0.7, size=shape) for shape in shapes], heads
-
-
-@dataclass(frozen=True)
-class Quadratic:
-    """The loss (θ − centre)ᵀ·H·(θ − centre)/2."""
-
-    hessian: Array
-    centre: Array
-
-    @classmethod
-    def drawn(cls, generator: np.random.Generator, d: int) -> "Quadratic":
-        square = generator.normal(size=(d, d))
-        return cls((square + square.T) / 2, generator.normal(size=d))
-
-    def gradient(self, theta: Array) -> Array:
-        gradient: Array = self.hessian @ (theta - self.centre)
-        return gradient
-
-    def product(self, theta: Array, vector: Array) -> Array:
-        product: Array = self.hessian @ vector
-        return product

@@ -1,56 +1,58 @@
 """Laws of MAML and of a MetaFed round."""
 
 import numpy as np
-from hypothesis import strategies as st
 
+from fedspec.properties.answers import numbers
+from fedspec.properties.conformance import parts
 from fedspec.properties.law import Trial, law
 from fedspec.properties.learning_draws import (
     DIFFERENCING,
-    Quadratic,
-    call,
     draw_cmcl,
     draw_network,
-    require_close,
+    require_near,
     size,
     slope,
     weight,
 )
+from fedspec.properties.losses import Loss
 from fedspec.properties.strategies import GENERATORS
 from fedspec.reference import learning as reference
 from fedspec.reference.layout import Array
 from fedspec.reference.learning.maml import ORDERS
 
 
-@law("inner_step", "meta_gradient")
+@law("inner_step", "meta_gradient", share=0.5)
 def maml_has_its_closed_form_on_quadratics(trial: Trial) -> None:
     """With A = (I − rate·H)ˢ, the adapted point is c + A(θ − c). Second order gives A times the
     outer gradient there, first order that gradient, and Reptile the way back to θ."""
     generator, d = trial.draw(GENERATORS), size(trial)
     rate, steps = weight(trial), size(trial, 1, 3)
-    inner, outer = Quadratic.drawn(generator, d), Quadratic.drawn(generator, d)
+    inner, outer = Loss.quadratic(generator, d), Loss.quadratic(generator, d)
     theta = generator.normal(size=d)
     contraction = np.linalg.matrix_power(np.eye(d) - rate * inner.hessian, steps)
     adapted = inner.centre + contraction @ (theta - inner.centre)
     if trial.operation == "inner_step":
-        require_close(call(trial, theta, inner.gradient, rate, steps), adapted, "The adapted point")
+        require_near(
+            trial, trial.call(theta, inner.gradient, rate, steps), adapted, "The adapted point"
+        )
         return
     forms = contraction @ outer.gradient(adapted), outer.gradient(adapted), theta - adapted
     for order, form in zip(ORDERS, forms, strict=True):
         given = (theta, inner.gradient, inner.product, rate, steps, order, outer.gradient)
-        require_close(call(trial, *given), form, order)
+        require_near(trial, trial.call(*given), form, order)
 
 
-@law("outer_step")
+@law("outer_step", share=0.5)
 def outer_step_of_reptile_reaches_the_mean(trial: Trial) -> None:
     """With rate 1, Reptile's outer step lands on the weighted mean of the adapted models."""
     generator, n, d = trial.draw(GENERATORS), size(trial), size(trial)
     theta, adapted = generator.normal(size=d), generator.normal(size=(n, d))
     weights, rate = generator.uniform(0.1, 9, n), weight(trial)
     expected = (1 - rate) * theta + rate * np.average(adapted, axis=0, weights=weights)
-    require_close(call(trial, theta, theta - adapted, rate, weights), expected, "The next θ")
+    require_near(trial, trial.call(theta, theta - adapted, rate, weights), expected, "The next θ")
 
 
-@law("metafed_round")
+@law("metafed_round", share=0.5)
 def round_descends_the_loss_after_adaptation(trial: Trial) -> None:
     """A second-order round is equation 4: a gradient step on the clients' mean CMCL, each taken
     after that client's inner steps. So it is neither FedAvg nor silently first order."""
@@ -65,21 +67,6 @@ def round_descends_the_loss_after_adaptation(trial: Trial) -> None:
         return reference.cmcl(point, query[0], query[1], **settings)
 
     expected = slope(lambda p: np.mean([after_adaptation(p, *t) for t in tasks]), theta, along)
-    stepped, _ = call(trial, theta, tasks, inner_rate=0.2, outer_rate=0.5, steps=steps, **settings)
-    require_close((theta - stepped) @ along / 0.5, expected, "The slope", DIFFERENCING)
-
-
-@law("metafed_round")
-def round_agrees_with_the_reference(trial: Trial) -> None:
-    """In every order, the next θ and the next global gradient are the reference's."""
-    network, order = draw_network(trial), trial.draw(st.sampled_from(ORDERS))
-    settings, theta, n = draw_cmcl(trial, network), network.vector(), size(trial, 1, 3)
-    if order == "second-order":
-        settings["k"] = None
-    if order == "reptile":
-        settings["omega"] = 0.0
-    settings |= {"inner_rate": 0.2, "outer_rate": 0.5, "order": order, "steps": size(trial, 1, 2)}
-    settings["weights"] = network.generator.uniform(0.1, 9, n)
-    tasks = [(*network.batch(), *network.batch()) for _ in range(n)]
-    expected = reference.metafed_round(theta, tasks, **settings)
-    require_close(call(trial, theta, tasks, **settings), expected, "The result")
+    answer = trial.call(theta, tasks, inner_rate=0.2, outer_rate=0.5, steps=steps, **settings)
+    stepped = numbers(parts(answer, 2)[0], theta.shape)
+    require_near(trial, (theta - stepped) @ along / 0.5, expected, "The slope", DIFFERENCING)

@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from fedspec.properties.conformance import require_close
 from fedspec.properties.law import Trial, law, require
 from fedspec.properties.learning_draws import (
-    Quadratic,
-    call,
     draw_features,
     orthonormal,
-    require_close,
     size,
     weight,
 )
+from fedspec.properties.losses import Loss
 from fedspec.properties.strategies import GENERATORS
 from fedspec.reference.learning import methods as reference
 
@@ -22,20 +21,20 @@ from fedspec.reference.learning import methods as reference
 def sam_adds_the_curvature_along_the_gradient(trial: Trial) -> None:
     """On a quadratic it gives g + ρ·Hg/‖g‖, with one norm over all the parameters."""
     generator, d, rho = trial.draw(GENERATORS), size(trial), weight(trial)
-    loss, theta = Quadratic.drawn(generator, d), generator.normal(size=d)
+    loss, theta = Loss.quadratic(generator, d), generator.normal(size=d)
     g = loss.gradient(theta)
     expected = g + rho * loss.hessian @ g / np.linalg.norm(g)
-    require_close(call(trial, theta, loss.gradient, rho=rho), expected, "The gradient")
+    require_close(trial.call(theta, loss.gradient, rho=rho), expected, "The gradient")
 
 
 @law("per_fedavg_gradient")
 def hessian_free_is_exact_on_quadratics(trial: Trial) -> None:
     """It gives (I − rate·H₃)·∇₂(θ − rate·∇₁(θ)), each batch in its own place."""
     generator, d, rate = trial.draw(GENERATORS), size(trial), weight(trial)
-    first, second, third = (Quadratic.drawn(generator, d) for _ in range(3))
+    first, second, third = (Loss.quadratic(generator, d) for _ in range(3))
     theta = generator.normal(size=d)
     g = second.gradient(theta - rate * first.gradient(theta))
-    found = call(trial, theta, first.gradient, second.gradient, third.gradient, rate=rate)
+    found = trial.call(theta, first.gradient, second.gradient, third.gradient, rate=rate)
     require_close(found, g - rate * third.hessian @ g, "The meta-gradient")
 
 
@@ -47,14 +46,14 @@ def feddecorr_is_the_mean_squared_correlation(trial: Trial) -> None:
     if 1 not in z.shape:
         squares = np.asarray(np.corrcoef(z.T))[~np.eye(width, dtype=bool)] ** 2
         expected = (batch - 1) ** 2 / batch * squares.mean()
-    require_close(call(trial, z), expected, "The term")
+    require_close(trial.call(z), expected, "The term")
 
 
 @law("simplex_frame")
 def frame_is_equiangular(trial: Trial) -> None:
     """Its rows have norm 1, and each pair has cosine −1/(K − 1)."""
     classes = size(trial, least=2)
-    frame = call(trial, classes, classes + size(trial, least=0), trial.draw(GENERATORS))
+    frame = trial.call(classes, classes + size(trial, least=0), trial.draw(GENERATORS))
     require_close(frame @ frame.T, (classes * np.eye(classes) - 1) / (classes - 1), "VVᵀ")
 
 
@@ -68,7 +67,7 @@ def feddr_sees_only_angles_and_drift(trial: Trial) -> None:
     along = frame[labels] * generator.uniform(0.1, 9, (len(labels), 1))
     for z, angle in ((along, 0), (-along, 2)):
         expected = beta * angle + (1 - beta) * drift**2
-        require_close(call(trial, z, z + drift, labels, frame, beta=beta), expected, "The loss")
+        require_close(trial.call(z, z + drift, labels, frame, beta=beta), expected, "The loss")
 
 
 def _draw_episode(trial: Trial) -> tuple[Any, ...]:
@@ -86,9 +85,9 @@ def episode_loss_follows_the_global_margin(trial: Trial) -> None:
     margin by 1 raises the loss by 1 − γ. Shifting the embedding changes nothing."""
     (s, s_labels, q, q_labels), gamma = _draw_episode(trial), weight(trial)
     expected = reference.episode_loss(s, s_labels, q, q_labels, gamma=gamma)
-    require_close(call(trial, s + 3, s_labels, q + 3, q_labels, gamma=gamma), expected, "The loss")
+    require_close(trial.call(s + 3, s_labels, q + 3, q_labels, gamma=gamma), expected, "The loss")
     low, high = (
-        call(trial, s, s_labels, q, q_labels, margin, gamma)[0] for margin in (1e3, 1e3 + 1)
+        trial.call(s, s_labels, q, q_labels, margin, gamma)[0] for margin in (1e3, 1e3 + 1)
     )
     require_close(high - low, 1 - gamma, "The rise")
 
@@ -98,7 +97,7 @@ def a_class_mean_is_given_its_class(trial: Trial) -> None:
     """The mean of a client's examples of one class is predicted as that class."""
     own, labels, _, _ = _draw_episode(trial)
     means = [own[labels == label].mean(axis=0) for label in np.unique(labels)]
-    require_close(call(trial, means, own, labels), np.unique(labels), "The prediction")
+    require_close(trial.call(means, own, labels), np.unique(labels), "The prediction")
 
 
 @law("private_gradient")
@@ -108,9 +107,9 @@ def one_example_has_bounded_influence(trial: Trial) -> None:
     generator, d, clip, multiplier = trial.draw(GENERATORS), size(trial), 2.0, weight(trial)
     rows = generator.normal(size=(size(trial), d)) * 10.0 ** size(trial, -1, 3)
     noise, settings = generator.normal(size=d), (clip, multiplier, 5.0)
-    moved = 5 * (call(trial, rows, noise, *settings) - call(trial, rows[1:], noise, *settings))
+    moved = 5 * (trial.call(rows, noise, *settings) - trial.call(rows[1:], noise, *settings))
     require_close(moved, rows[0] * min(1.0, clip / float(np.linalg.norm(rows[0]))), "The influence")
-    require_close(5 * call(trial, rows[:0], noise, *settings), multiplier * clip * noise, "Noise")
+    require_close(5 * trial.call(rows[:0], noise, *settings), multiplier * clip * noise, "Noise")
 
 
 @law("weiavg")
@@ -118,7 +117,7 @@ def a_budget_counts_as_that_many_clients(trial: Trial) -> None:
     """A client with a whole ε weighs as much as ε clients do in a plain mean."""
     generator, n = trial.draw(GENERATORS), size(trial, least=2)
     updates, epsilons = generator.normal(size=(n, size(trial))), generator.integers(1, 9, n)
-    require_close(call(trial, updates, epsilons), updates.repeat(epsilons, 0).mean(0), "The mean")
+    require_close(trial.call(updates, epsilons), updates.repeat(epsilons, 0).mean(0), "The mean")
 
 
 @law("pfa")
@@ -131,7 +130,7 @@ def private_noise_off_the_public_line_is_removed(trial: Trial) -> None:
     epsilons = np.where(np.arange(n) < public, 10.0, generator.uniform(1, 5, n))
     noise = np.outer((np.arange(n) >= public) * generator.uniform(1, 9, n), across)
     expected = np.average(updates, axis=0, weights=epsilons)
-    require_close(call(trial, updates + noise, epsilons), expected, "The mean")
+    require_close(trial.call(updates + noise, epsilons), expected, "The mean")
 
 
 @law("robust_hdp_weights")
@@ -141,6 +140,6 @@ def noisier_clients_weigh_less(trial: Trial) -> None:
     generator = trial.draw(GENERATORS)
     noisy = generator.permutation(8) < size(trial, 1, 4)
     noise = generator.normal(size=(8, 100)) * np.where(noisy, 4, 1)[:, None]
-    weights = call(trial, (3 * generator.normal(size=100) + noise) * 10.0 ** size(trial, -6, 6))
+    weights = trial.call((3 * generator.normal(size=100) + noise) * 10.0 ** size(trial, -6, 6))
     require_close(weights.sum(), 1.0, "The sum")
     require(4 * weights[noisy].max() < weights[~noisy].min(), f"{weights} for noisy {noisy}.")

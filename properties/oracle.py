@@ -1,10 +1,10 @@
-"""The rules' values in exact arithmetic, and how far rounding may move them.
+"""The rules' values to 28 digits, and how far rounding may move them.
 
 Nothing here calls the reference's rules, so the reference is judged like any other subject.
 """
 
 from collections.abc import Sequence
-from fractions import Fraction
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +19,11 @@ class Truth(NamedTuple):
 
 
 def precise(values: Any, like: Array) -> Array:
-    """The values as fractions, or as float64 beside a large input."""
+    """The values as decimals, which no float can overflow, or as float64 beside a large input."""
     floats = np.asarray(values, np.float64)
     if like.size > EXACT_UP_TO:
         return floats
-    return np.asarray(np.frompyfunc(Fraction, 1, 1)(floats), object)
+    return np.asarray(np.frompyfunc(Decimal, 1, 1)(floats), object)
 
 
 def truths(
@@ -44,15 +44,16 @@ def truths(
 def true_mean(retained: Array, like: Array, weights: Array | None = None) -> Truth:
     """The allowance comes from the retained values alone, so a discarded 1e30 widens nothing."""
     k, limits, terms = len(retained), np.finfo(like.dtype), precise(retained, like)
+    if k == 1 and weights is None:  # A lone value must come back as it is.
+        return Truth(terms[0], 0 * terms[0])
     eps, underflow = precise([limits.eps, limits.smallest_subnormal], like)
     if weights is None:
         value, size = terms.sum(axis=0) / k, abs(terms).sum(axis=0) / k
     else:
         shares = precise(weights, like) / precise(weights, like).sum()
         value, size = shares @ terms, shares @ abs(terms)
-    # Summing the weights and the terms takes 2k + 1 roundings of eps/2. A lone value takes none.
-    roundings = 0 if k == 1 and weights is None else k + 1
-    return Truth(value, roundings * (eps * size + underflow))
+    # Summing the weights and the terms takes 2k + 1 roundings of eps/2.
+    return Truth(value, (k + 1) * (eps * size + underflow))
 
 
 def _near_median(rows: Array, f: int, like: Array) -> list[Array]:
@@ -78,5 +79,5 @@ def ratios(value: Array, allowed: Sequence[Truth], like: Array) -> Array:
 
 def _ratio(errors: Array, allowance: Array) -> Array:
     with np.errstate(over="ignore"):
-        shares = np.minimum(errors / np.where(allowance > 0, allowance, 1), 10**300).astype(float)
+        shares = np.minimum(errors / np.where(allowance > 0, allowance, 1), 10**9).astype(float)
     return np.where((allowance == 0) & (errors > 0), np.inf, shares)

@@ -1,4 +1,7 @@
-"""Laws of `pivots`, `rank` and `rref`."""
+"""Laws of `pivots`, `rank` and `rref`.
+
+For a strict subject they also draw float16, the ends of each range and the `printed` mode.
+"""
 
 from fractions import Fraction
 from typing import Any
@@ -6,107 +9,129 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fedspec import reference
 from fedspec.properties import strategies
-from fedspec.properties.known_pivots import known_pivots
+from fedspec.properties.calls import ELIMINATIONS, Call
+from fedspec.properties.conformance import (
+    WrongAnswer,
+    allowed_pivots,
+    parts,
+    pivots_in,
+    require_conforming,
+)
+from fedspec.properties.expectations import expectation_of
+from fedspec.properties.known_pivots import Known, known_pivots
 from fedspec.properties.law import Trial, law, require
 from fedspec.properties.runner import EXCUSED
 from fedspec.reference.exact import as_fractions
-from fedspec.reference.layout import Array, unpack
-from fedspec.reference.numerical import CAP, eliminate_numerical
+from fedspec.reference.layout import Array
 from fedspec.reference.rref import MODES
 
 NEAR_THRESHOLD = "near the threshold"
-ANY_CLIENTS = st.one_of(known_pivots().map(lambda known: known.clients), strategies.clients())
+PLAIN: list[strategies.Family] = [strategies.whole_numbers, strategies.trained]
+
+
+def draw_known(trial: Trial) -> Known:
+    strict = trial.subject.strict
+    return trial.draw(known_pivots(st.just(trial.draw_dtype(half=strict)), extreme=strict))
+
+
+def draw_clients(trial: Trial) -> Array:
+    if trial.draw(st.booleans()):
+        return draw_known(trial).clients
+    strict = trial.subject.strict
+    families = PLAIN + strategies.EXTREME if strict else PLAIN
+    return trial.draw(strategies.clients(st.just(trial.draw_dtype(half=strict)), families))
+
+
+def draw_mode(trial: Trial) -> str:
+    return trial.draw(st.sampled_from(MODES if trial.subject.strict else MODES[:2]))
+
+
+def call_on(trial: Trial, clients: Array, mode: str) -> Call:
+    return Call.of(trial.operation, clients.T if trial.operation == "rref" else clients, mode=mode)
 
 
 def ask(trial: Trial, clients: Array, mode: str) -> Any:
-    """What the operation says of the clients' pivots: the pivots, or for `rank` their number."""
-    if trial.operation == "rref":
-        return trial.call(clients.T, mode=mode)[1]
-    answer = trial.call(clients, mode=mode)
-    return answer.kept if trial.operation == "fedlad" else answer
-
-
-def as_answer(trial: Trial, pivots: tuple[int, ...]) -> Any:
-    return len(pivots) if trial.operation == "rank" else pivots
+    return pivots_in(trial.operation, trial.ask(call_on(trial, clients, mode)))
 
 
 def near_threshold(clients: Array) -> bool:
     """Whether some residual lies within a factor of 4 of its threshold."""
-    eps = unpack(clients)[0].eps
-    strict, lax = (eliminate_numerical(clients.T, eps, leeway=by).columns for by in (1 / 4, 4))
-    return strict != lax
+    return len(allowed_pivots(Call.of("pivots", clients))) > 1
 
 
-@law("pivots", "rank", "rref")
+def _as_answer(trial: Trial, pivots: tuple[int, ...]) -> Any:
+    return len(pivots) if trial.operation == "rank" else pivots
+
+
+def _require_pivots(trial: Trial, call: Call, found: Any, pivots: tuple[int, ...]) -> None:
+    if found != (right := _as_answer(trial, pivots)):
+        raise WrongAnswer(f"It finds {found}, not {right}.", call, lowest_ties=False)
+
+
+@law(*ELIMINATIONS, share=2)
 def pivot_equivalence(trial: Trial) -> None:
     """In every mode it gives the reference's pivots. In `numerical`, examples with a residual
-    within a factor of 4 of the threshold are counted, and at most 1% of all may differ there."""
-    clients, mode = trial.draw(ANY_CLIENTS), trial.draw(st.sampled_from(MODES))
-    answer, expected = ask(trial, clients, mode), as_answer(trial, reference.pivots(clients, mode))
-    if mode == "numerical" and near_threshold(clients):
-        trial.count(NEAR_THRESHOLD)
-        if answer != expected:
-            trial.count(EXCUSED)
-    else:
-        require(answer == expected, f"The answer is {answer}, and the reference's is {expected}.")
+    within a factor of 4 of the threshold are counted; of a strict subject's, 1% may differ."""
+    clients, mode = draw_clients(trial), draw_mode(trial)
+    call, found = call_on(trial, clients, mode), ask(trial, clients, mode)
+    own, *others = allowed_pivots(call)
+    if not others:
+        _require_pivots(trial, call, found, own)
+        return
+    trial.count(NEAR_THRESHOLD)
+    if found != _as_answer(trial, own):
+        trial.count(EXCUSED)
 
 
-@law("pivots", "rank", "rref", "fedlad")
+@law(*ELIMINATIONS, "fedlad", share=2)
 def finds_planted_pivots(trial: Trial) -> None:
     """It finds the pivots of clients built from copies, combinations, zeros, near-dependence, a
     large offset, wild scales, n > d, and differences in the last coordinate alone."""
-    known = trial.draw(known_pivots())
-    for mode, pivots in known.pivots.items():
-        answer, expected = ask(trial, known.clients, mode), as_answer(trial, pivots)
-        require(answer == expected, f"The answer is {answer}, not {expected}.")
+    known = draw_known(trial)
+    mode = trial.draw(st.sampled_from(list(known.pivots)))
+    call, pivots = call_on(trial, known.clients, mode), known.pivots[mode]
+    if trial.operation == "fedlad":
+        require(next(expectation_of(call).selections()) == pivots, "The reference misses them.")
+        require_conforming(trial, call, lowest_ties=True)
+    else:
+        _require_pivots(trial, call, ask(trial, known.clients, mode), pivots)
 
 
-@law("rref")
+@law("rref", share=0.5)
 def exact_matches_sympy(trial: Trial) -> None:
     """In `exact`, the reduced matrix and its pivots are SymPy's."""
+    matrix = draw_clients(trial).T
+    answer = trial.call(matrix, mode="exact")
     import sympy  # Slow to import, and needed by no other law.
 
-    matrix = trial.draw(ANY_CLIENTS).T
     expected, pivots = sympy.Matrix(as_fractions(matrix).tolist()).rref()
-    reduced, found = trial.call(matrix, mode="exact")
-    require(found == pivots, f"The pivots are {found}, and SymPy's are {pivots}.")
+    require(pivots_in("rref", answer) == pivots, f"SymPy's pivots are {pivots}.")
     entries = [[Fraction(entry.p, entry.q) for entry in row] for row in expected.tolist()]
-    require(reduced.tolist() == entries, f"The reduced matrix is {reduced}, not {expected}.")
+    require(np.array(parts(answer, 2)[0], object).tolist() == entries, "The entries differ.")
 
 
 @law("rref")
 def reduced_form_rebuilds_the_matrix(trial: Trial) -> None:
     """In `numerical`, the result is in reduced echelon form, and the pivot columns times it give
     back each column to within the tolerance's cap."""
-    (n, d), dtype = trial.draw(strategies.shapes()), trial.draw(strategies.DTYPES)
-    family = trial.draw(st.sampled_from([strategies.whole_numbers, strategies.trained]))
-    matrix = trial.draw(family((n, d), dtype))
-    reduced, pivots = trial.call(matrix)
-    rank, columns = len(pivots), list(pivots)
-    require(reduced.shape == (n, d), f"The reduced matrix has shape {reduced.shape}.")
-    require((reduced[:, columns] == np.eye(n, rank)).all(), f"No identity in {reduced}.")
-    leading = [int(np.flatnonzero(row)[0]) for row in reduced if row.any()]
-    require(leading == sorted(columns), f"The rows of {reduced} do not start at {pivots}.")
-    errors = np.abs(matrix[:, columns].astype(np.float64) @ reduced[:rank] - matrix)
-    sizes = np.abs(matrix).max(axis=0).astype(np.float64)
-    require((errors <= CAP * sizes).all(), f"Rebuilding is off by {errors.max()}.")
+    dtype = st.just(trial.draw_dtype(half=trial.subject.strict))
+    require_conforming(trial, Call.of("rref", trial.draw(strategies.clients(dtype, PLAIN))))
 
 
-@law("rank")
+@law("rank", share=0.5)
 def rank_ignores_order_and_transposition(trial: Trial) -> None:
     """In `exact`, rank is the same for any order of the clients, and for the transpose."""
-    clients = trial.draw(ANY_CLIENTS)
+    clients = draw_clients(trial)
     order = trial.draw(st.permutations(range(len(clients))))
-    ranks = [trial.call(rows, mode="exact") for rows in (clients, clients[order], clients.T)]
+    ranks = [ask(trial, rows, "exact") for rows in (clients, clients[order], clients.T)]
     require(len(set(ranks)) == 1, f"As given, shuffled and transposed, the ranks are {ranks}.")
 
 
 @law("pivots")
 def later_clients_change_nothing(trial: Trial) -> None:
     """Whether a client is a pivot depends only on the clients before it."""
-    known = trial.draw(known_pivots())
-    mode, stop = trial.draw(st.sampled_from(MODES)), trial.draw(st.integers(1, len(known.clients)))
-    whole, prefix = (trial.call(rows, mode=mode) for rows in (known.clients, known.clients[:stop]))
+    clients, mode = draw_known(trial).clients, draw_mode(trial)
+    stop = trial.draw(st.integers(1, len(clients)))
+    whole, prefix = (ask(trial, rows, mode) for rows in (clients, clients[:stop]))
     require(prefix == tuple(at for at in whole if at < stop), f"{prefix} does not start {whole}.")

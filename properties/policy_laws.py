@@ -1,28 +1,22 @@
-"""Laws of the input policy, which is the same for every rule."""
+"""The input policy for arrays: ties, extremes, NaN and the caller's mistakes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
 from fedspec.properties import strategies
+from fedspec.properties.answers import Answer, numbers
+from fedspec.properties.calls import AGGREGATIONS, Call, bound_of
+from fedspec.properties.conformance import Expected, require_close, require_conforming
+from fedspec.properties.expectations import expectation_of, for_survivors
 from fedspec.properties.law import Trial, Violation, law, require
-from fedspec.properties.rule_laws import Arguments, draw_input, draw_whole_numbers, require_value
+from fedspec.properties.rule_laws import KRUMS, draw_call, with_copies
+from fedspec.properties.subject import Fault, copied
+from fedspec.properties.symmetry_laws import require_follows
 from fedspec.reference.layout import Array
-from fedspec.reference.registry import RULES
 
-FAULTS: dict[str, Callable[[Array], Any]] = {
-    "NaN": lambda w: {"w": np.append(w[:-1], w.dtype.type(np.nan))},
-    "infinity": lambda w: {"w": np.append(w.dtype.type(np.inf), w[1:])},
-    "minus infinity": lambda w: {"w": np.full_like(w, -np.inf)},
-    "wrong shape": lambda w: {"w": w[np.newaxis]},
-    "wrong dtype": lambda w: {"w": np.zeros(w.shape, "f4" if w.itemsize == 8 else "f8")},
-    "wrong key": lambda w: {"v": w},
-    "extra key": lambda w: {"w": w, "x": w},
-    "text": lambda w: {"w": "weights"},
-    "nothing": lambda w: None,
-}
 STORAGES: list[Callable[[Array], Array]] = [
     np.copy,
     np.asfortranarray,
@@ -31,103 +25,141 @@ STORAGES: list[Callable[[Array], Array]] = [
 ]
 
 
-def require_error(code: str, trial: Trial, clients: Any, **arguments: Any) -> None:
-    try:
-        answer = trial.call(clients, **arguments)
-    except ValueError as error:
-        found = getattr(error, "code", None)
-        require(found == code, f"The error has code {found}, not {code}: {error}")
-    else:
-        raise Violation(f"The answer is {answer}, not the error {code}.")
+@law(*KRUMS, "bulyan", "mix", strict=True)
+def ties_go_to_the_lowest_position(trial: Trial) -> None:
+    """Where scores, distances or gaps are exactly equal, the earlier client is chosen."""
+    require_conforming(trial, draw_call(trial, [strategies.whole_numbers]), lowest_ties=True)
 
 
-@law(*RULES)
-def bad_data_costs_only_that_client(trial: Trial) -> None:
-    """Clients with NaN, infinity or the wrong layout are named in `rejected`. The rule runs on the
-    rest, with f lowered only as far as it must be, or raises `too_few_survivors`."""
-    rows, arguments = draw_input(trial)
-    positions, faults = st.integers(0, len(rows) - 1), st.sampled_from(list(FAULTS))
-    bad = trial.draw(st.dictionaries(positions, faults, min_size=1, max_size=3))
-    models = [FAULTS[bad[at]](w) if at in bad else {"w": w} for at, w in enumerate(rows)]
-    good = [at for at in range(len(rows)) if at not in bad]
-    remaining, like = _for_survivors(trial.operation, arguments, good), {"w": rows[0]}
-    if remaining is None:
-        require_error("too_few_survivors", trial, models, like=like, **arguments)
-        return
-    result, alone = trial.call(models, like=like, **arguments), trial.call(rows[good], **remaining)
-    require(sorted(result.rejected) == sorted(bad), f"Rejected {result.rejected}, not {bad}.")
-    require(result.f == remaining.get("f"), f"f is {result.f}, not {remaining.get('f')}.")
-    same_clients = result.kept == tuple(good[row] for row in alone.kept)
-    same = same_clients and np.array_equal(result.value["w"], alone.value)
-    require(same, f"The result is {result}, but the survivors alone give {alone}.")
+@law("geometric_median", strict=True, share=0.5)
+def a_segment_of_minimisers_gives_its_middle(trial: Trial) -> None:
+    """For clients on one line, the value is their median, even if their number is even."""
+    n, d = trial.draw(st.integers(1, 10)), trial.draw(st.sampled_from([1, 3, 100]))
+    steps = trial.draw(strategies.whole_numbers((n + d, 1), trial.draw_dtype()))
+    rows = steps[:n] * steps[n:].T
+    value = Answer.of(trial.call(rows)).value
+    require_close(value, np.median(rows, axis=0), "The value", 1e-6 * max(1, abs(rows).max()))
 
 
-def _for_survivors(operation: str, arguments: Arguments, good: list[int]) -> Arguments | None:
-    remaining = dict(arguments)
-    if len(good) < strategies.fewest_clients(operation):
-        return None
-    if bound := RULES[operation].bound:
-        remaining["f"] = min(arguments["f"], bound.largest_f(len(good)))
-    if "m" in arguments:
-        remaining["m"] = min(arguments["m"], len(good))
-    if "weights" in arguments:
-        remaining["weights"] = [arguments["weights"][position] for position in good]
-    return remaining if any(remaining.get("weights", [1])) else None
+@law(*AGGREGATIONS, strict=True, share=2)
+def extremes_neither_overflow_nor_underflow(trial: Trial) -> None:
+    """It meets the definition on any finite values and weights, out to both ends of each dtype's
+    range, float16 included."""
+    call = draw_call(trial, [strategies.whole_numbers, *strategies.EXTREME], half=True)
+    rows, limits = call.given[0], np.finfo(call.given[0].dtype)
+    if abs(rows).max() <= 60:
+        least, most = int(limits.minexp) - int(limits.nmant), int(limits.maxexp) - 6
+        exponent = trial.draw(st.sampled_from([least, most]) | st.integers(least, most))
+        call = call.changed(clients=np.ldexp(rows, exponent))
+    if "weights" in call.settings:
+        unit = trial.draw(st.sampled_from([1, 1e305, 1e-305]))
+        call = call.changed(weights=unit * call.settings["weights"])
+    require_conforming(trial, with_copies(trial, call))
 
 
-@law(*RULES)
-def models_are_their_flattened_vectors(trial: Trial) -> None:
-    """Lists and mappings of arrays, in any key order, give what the flat array gives. An integer
-    buffer sways no choice, and becomes the lower median over the kept clients."""
-    rows, arguments = draw_whole_numbers(trial)
-    counters = trial.draw(strategies.GENERATORS).integers(-(2**62), 2**62, len(rows))
-    lists = trial.draw(strategies.as_tensors(rows))
-    for tensors, counter in zip(lists, counters, strict=True):
-        tensors.append(np.array(counter))
-    keys: list[Any] = list(range(len(lists[0])))
-    models: list[Any] = lists
-    if trial.draw(st.booleans()):
-        keys = [f"layer{index}" for index in keys]
-        pairs = [trial.draw(st.permutations([*zip(keys, own, strict=True)])) for own in lists]
-        models = [dict(own) for own in pairs]
-    result, flat = trial.call(models, **arguments), trial.call(rows, **arguments)
-    require(result.kept == flat.kept, f"Kept {result.kept}, but of the flat array {flat.kept}.")
-    *parameters, counter = tensors = [result.value[key] for key in keys]
-    layouts = [[(t.shape, t.dtype) for t in model] for model in (tensors, lists[0])]
-    require(layouts[0] == layouts[1], f"The value's layout is {layouts[0]}, not {layouts[1]}.")
-    vector = np.concatenate([tensor.ravel() for tensor in parameters])
-    require(np.array_equal(vector, flat.value), f"The value is {vector}, not {flat.value}.")
-    ranked = sorted(counters[list(result.kept)]) or [0]
-    require(counter == ranked[(len(ranked) - 1) // 2], f"The buffer is {counter}, of {ranked}.")
+@law(*AGGREGATIONS, strict=True)
+def non_finite_clients_are_left_out(trial: Trial) -> None:
+    """Clients with NaN or infinity are rejected, and the answer is that for the others alone, with
+    f lowered only as far as it must be."""
+    least = strategies.fewest_clients(trial.operation) + 2
+    shape = trial.draw(strategies.shapes(least))
+    call = draw_call(trial, [strategies.whole_numbers, strategies.scattered], shape)
+    bad = sorted(trial.draw(st.sets(st.integers(0, shape[0] - 1), min_size=1, max_size=2)))
+    rows, good = call.given[0].copy(), [at for at in range(shape[0]) if at not in bad]
+    column = trial.draw(st.integers(0, shape[1] - 1))
+    rows[bad, column] = trial.draw(st.sampled_from([np.nan, np.inf, -np.inf]))
+    if (settings := for_survivors(call, good)) is not None:
+        alone = Call.of(trial.operation, rows[good], **settings)
+        found = require_follows(trial, alone, call.changed(clients=rows), place=good.__getitem__)
+        require(found.rejected in (None, tuple(bad)), f"It rejected {found.rejected}, not {bad}.")
+        require(found.f in (None, settings.get("f")), f"It reports f = {found.f}.")
 
 
-@law(*RULES)
+@law(*(name for name in AGGREGATIONS if name != "mean"), needs="counts", strict=True, share=0.5)
+def reported_counts_are_ignored(trial: Trial) -> None:
+    """A robust rule that is shown the sample counts that clients claim gives them no weight."""
+    call = draw_call(trial, [strategies.whole_numbers, strategies.scattered])
+    n = len(call.given[0])
+    counts = trial.draw(st.lists(st.sampled_from([1, 1000]), min_size=n, max_size=n))
+    require_follows(trial, call, call.changed(counts=np.array(counts)))
+
+
+@law(*AGGREGATIONS, strict=True, share=0.25)
+def keeps_the_dtype(trial: Trial) -> None:
+    """The value has the clients' dtype."""
+    call = draw_call(trial, [strategies.whole_numbers], half=True)
+    found, right = numbers(Answer.of(trial.lend(call, copied(call))).value), call.given[0]
+    require(found.dtype == right.dtype, f"The value is {found.dtype}, not {right.dtype}.")
+
+
+@law(*AGGREGATIONS, strict=True, share=0.5)
 def inputs_are_left_alone(trial: Trial) -> None:
-    """Inputs are never changed, even when strided, and the value shares no memory with them."""
-    rows, arguments = draw_input(trial)
-    stored = trial.draw(st.sampled_from(STORAGES))(rows)
-    result = trial.call(stored, **arguments)
-    require(stored.tobytes() == rows.tobytes(), f"The input became {stored}.")
-    require(not np.shares_memory(result.value, stored), "The value is a view of the input.")
-    require_value(trial, rows, arguments, result)
+    """Inputs are never changed, and the value shares no memory with them. How they are laid out in
+    memory makes no difference."""
+    call = draw_call(trial, [strategies.scattered])
+    stored = trial.draw(st.sampled_from(STORAGES))(call.given[0])
+    plain = Answer.of(trial.ask(call))
+    answer = Answer.of(trial.lend(call, call.changed(clients=stored)))
+    require(np.array_equal(stored, call.given[0]), "It changed its input.")
+    require(not np.shares_memory(answer.value, stored), "The value is a view of the input.")
+    margin = 2 * expectation_of(call).own().allowance.astype(float)
+    same = (abs(numbers(answer.value) - numbers(plain.value)) <= margin).all()
+    require(same or not Expected(call).complaint(answer), "The layout in memory changes the value.")
 
 
-@law(*RULES)
-def mistakes_are_errors(trial: Trial) -> None:
-    """No clients, an f that is too large, and bad weights or settings each raise their code."""
-    rows, arguments = draw_whole_numbers(trial)
-    rule, n = RULES[trial.operation], len(rows)
-    require_error("no_clients", trial, rows[:0], **arguments)
-    mistakes: list[tuple[str, Arguments]] = []
-    if rule.bound:
-        mistakes += [("too_few_clients", {"f": rule.bound.largest_f(n) + 1})]
-        mistakes += [("bad_parameter", {"f": f}) for f in (-1, 0.5)]
-    if rule.weighted:
+def _mistakes(call: Call) -> Iterator[tuple[str, dict[str, Any]]]:
+    n = len(call.given[0])
+    if bound := bound_of(call.operation):
+        yield "too_few_clients", {"f": bound.largest_f(n) + 1}
+        yield from (("bad_parameter", {"f": f}) for f in (-1, 0.5))
+    if call.operation == "mean":
         weights = [[bad] + [1] * (n - 1) for bad in (-1, np.nan, np.inf)] + [[0] * n, [1] * (n + 1)]
-        mistakes += [("bad_weights", {"weights": bad}) for bad in weights]
-    if trial.operation == "multi_krum":
-        mistakes += [("bad_parameter", {"m": m}) for m in (0, n + 1)]
-    if "mode" in arguments:
-        mistakes += [("bad_parameter", {"mode": "fast"})]
-    for code, mistake in mistakes:
-        require_error(code, trial, rows, **(arguments | mistake))
+        yield from (("bad_weights", {"weights": np.array(bad, float)}) for bad in weights)
+    if call.operation == "multi_krum":
+        yield from (("bad_parameter", {"m": m}) for m in (0, n + 1))
+    if call.operation == "geometric_median":
+        yield "bad_parameter", {"steps": 0}
+    if call.operation == "fedlad":
+        yield "bad_parameter", {"mode": "fast"}
+    yield "too_few_survivors", {"clients": np.full_like(call.given[0], np.nan)}
+    yield "no_clients", {"clients": call.given[0][:0]}
+
+
+def refusal(trial: Trial, call: Call, code: str) -> Exception:
+    """The error with which the subject meets a call that has no answer."""
+    trial.exchanges.clear()  # The calls before this one have no bearing on it.
+    try:
+        trial.ask(call)
+    except (NotImplementedError, Fault):
+        raise
+    except Exception as error:
+        return error
+    raise Violation(f"It gives an answer, where the error {code} is due.")
+
+
+def require_error(trial: Trial, call: Call, code: str) -> None:
+    error = refusal(trial, call, code)
+    found = getattr(error, "code", None) if isinstance(error, ValueError) else None
+    require(found == code, f"It raises {type(error).__name__} with code {found}, not {code}.")
+
+
+def _refusals(trial: Trial, check: Callable[[Trial, Call, str], object]) -> None:
+    call = draw_call(trial, [strategies.whole_numbers])
+    trial.ask(call)  # A subject that lacks this use of the operation says so here.
+    for code, mistake in _mistakes(call):
+        try:
+            check(trial, call.changed(**mistake), code)
+        except NotImplementedError:
+            continue
+
+
+@law(*AGGREGATIONS, strict=True, share=0.25)
+def mistakes_are_errors(trial: Trial) -> None:
+    """An f that is too large, bad weights or settings, and no usable clients are refused."""
+    _refusals(trial, refusal)
+
+
+@law(*AGGREGATIONS, strict=True, share=0.25)
+def errors_name_their_code(trial: Trial) -> None:
+    """Each refusal is a `ValueError` whose `code` is the specification's."""
+    _refusals(trial, require_error)

@@ -15,42 +15,23 @@ from fedspec.reference.printed import eliminate_printed
 
 Kept = tuple[int, ...]
 EXACT_UP_TO = 5000
-"""Inputs with more values than this are judged in float64, and the others exactly."""
+"""Inputs with more values than this are judged in float64, and the others more finely."""
 LEEWAY = 4
 """A residual within this factor of its threshold may count as a pivot or not."""
-
-
-def selections(operation: str, rows: Array, arguments: dict[str, Any]) -> Iterator[Kept]:
-    """Every allowed `kept`. The first is the rule's own, with ties to the lowest position."""
-    n = len(rows)
-    if operation in ("krum", "multi_krum"):
-        m = 1 if operation == "krum" else arguments.get("m", n - arguments["f"])
-        scores = true_scores(true_distances(rows), n - arguments["f"] - 2)
-        return lowest_sets(scores, m, slack(rows))
-    if operation == "bulyan" and arguments["f"]:
-        return _repeated_krum(true_distances(rows), arguments["f"], slack(rows))
-    if operation == "fedlad":
-        return pivot_sets(rows, arguments.get("mode", "numerical"))
-    return iter([tuple(np.flatnonzero(arguments.get("weights", [1] * n)).tolist())])
 
 
 def slack(rows: Array) -> Fraction:
     """The share by which rounding may misrank two sums of squared distances."""
     (n, d), eps = rows.shape, Fraction(unpack(rows)[0].eps)
     # The errors of a long sum mostly cancel, and its worst case would admit any choice.
-    return (n + min(d, 32 + isqrt(d)) + 4) * eps
-
-
-def blocks(rows: Array) -> list[slice]:
-    """The coordinates, in runs small enough to be copied."""
-    width = max(EXACT_UP_TO, 2**20 // len(rows))
-    return [slice(start, start + width) for start in range(0, rows.shape[1], width)]
+    return int(n + min(d, 32 + isqrt(d)) + 4) * eps
 
 
 def true_distances(rows: Array) -> Array:
     """Squared distances, in some unit. Small inputs get one that makes them all whole numbers."""
     if rows.size > EXACT_UP_TO:
-        return np.asarray(sum(_float_distances(rows[:, block]) for block in blocks(rows)))
+        blocks = np.array_split(rows, 1 + rows.size // 2**16, axis=1)
+        return np.asarray(sum(map(_float_distances, blocks)))
     ratios = [value.as_integer_ratio() for value in rows.ravel().tolist()]
     unit = max(denominator for _, denominator in ratios)
     whole = np.array([top * (unit // bottom) for top, bottom in ratios], object).reshape(rows.shape)
@@ -70,31 +51,38 @@ def true_scores(distances: Array, neighbours: int) -> list[Any]:
     return [sum(sorted(row)[1 : neighbours + 1]) for row in distances.tolist()]
 
 
-def lowest_sets(scores: Sequence[Any], m: int, slack: Fraction) -> Iterator[Kept]:
-    """Each set of m positions that leaves out no score lower than its own by more than `slack`."""
+def lowest_sets(
+    scores: Sequence[Any], m: int, slack: Fraction, claimed: Kept = ()
+) -> Iterator[Kept]:
+    """Each set of m positions whose scores are the lowest, give or take `slack`.
+
+    The first is the `claimed` set, if that is one; otherwise ties go to the lowest position.
+    """
     ranking = sorted(range(len(scores)), key=scores.__getitem__)
     last = scores[ranking[m - 1]]
     sure = [at for at in ranking if scores[at] * (1 + slack) < last]
     close = [at for at in ranking[len(sure) :] if scores[at] <= last * (1 + slack)]
+    close.sort(key=lambda at: at not in claimed)
     for chosen in combinations(close, m - len(sure)):
         yield tuple(sorted([*sure, *chosen]))
 
 
-def _repeated_krum(distances: Array, f: int, slack: Fraction) -> Iterator[Kept]:
-    everyone, seen = range(len(distances)), set[Kept]()
-
-    def pick(remaining: Kept) -> Iterator[Kept]:
-        if remaining in seen:
-            return
+def repeated_krum(distances: Array, f: int, slack: Fraction, claimed: Kept = ()) -> Iterator[Kept]:
+    """Each set that Bulyan's picks can end in, with any near-tie broken either way."""
+    everyone, seen = tuple(range(len(distances))), set[Kept]()
+    waiting = [everyone if f else ()]
+    while waiting:
+        if (remaining := waiting.pop()) in seen:
+            continue
         seen.add(remaining)
         if len(remaining) == 2 * f:
             yield tuple(at for at in everyone if at not in remaining)
-            return
+            continue
         among = distances[np.ix_(remaining, remaining)]
-        for (winner,) in lowest_sets(true_scores(among, max(1, len(among) - f - 2)), 1, slack):
-            yield from pick(remaining[:winner] + remaining[winner + 1 :])
-
-    return pick(tuple(everyone))
+        scores = true_scores(among, max(1, len(among) - f - 2))
+        winners = [remaining[at] for (at,) in lowest_sets(scores, 1, slack)]
+        winners.sort(key=lambda winner: winner not in claimed)
+        waiting += [tuple(at for at in remaining if at != winner) for winner in reversed(winners)]
 
 
 def pivot_sets(rows: Array, mode: str) -> Iterator[Kept]:

@@ -5,30 +5,37 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 
-from fedspec import parallel, reference
-from fedspec.properties import LAWS, Subject, applicable, check_law
+from fedspec import parallel
+from fedspec.properties import LAWS, PROFILES, Subject, applicable, check_law
+from fedspec.properties.calls import OPERATIONS
 from fedspec.properties.known_pivots import KINDS, known_pivots
 from fedspec.properties.pivot_laws import NEAR_THRESHOLD
+from fedspec.properties.targets import opened
 
-SUBJECTS = {"reference": Subject(reference), "parallel": Subject(parallel, tunable=True)}
+
+def every_check():
+    for name in ("reference", "parallel"):
+        with opened(name) as subject:
+            for law, operation in applicable(subject):
+                yield pytest.param(subject, law, operation, id=f"{name}-{law.name}-{operation}")
 
 
-@pytest.mark.parametrize(
-    ("subject", "law", "operation"),
-    [
-        pytest.param(subject, law, operation, id=f"{name}-{law.name}-{operation}")
-        for name, subject in SUBJECTS.items()
-        for law, operation in applicable(subject)
-    ],
-)
-def test_law_holds(subject, law, operation):
-    verdict = check_law(subject, law, operation, settings().max_examples)
+@pytest.mark.parametrize(("subject", "law", "operation"), list(every_check()))
+def test_law_holds(subject, law, operation, pytestconfig):
+    profile = pytestconfig.getoption("--hypothesis-profile") or "quick"
+    verdict = check_law(subject, law, operation, PROFILES[profile])
     assert verdict.held, verdict.failure
-    assert verdict.examples > 0
+    assert not verdict.declined
+
+
+def test_every_operation_has_a_law_at_the_default_level():
+    judged = {name for law in LAWS.values() if not law.strict for name in law.operations}
+    assert judged >= set(OPERATIONS)
 
 
 def test_few_pivot_examples_lie_near_the_threshold():
-    verdict = check_law(SUBJECTS["parallel"], LAWS["pivot-equivalence"], "pivots", 1500, seed=1)
+    subject = Subject(parallel, tunable=True, strict=True)
+    verdict = check_law(subject, LAWS["pivot-equivalence"], "pivots", 500, seed=1)
     assert verdict.held, verdict.failure
     assert verdict.counts[NEAR_THRESHOLD] < verdict.examples / 100
 

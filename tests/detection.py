@@ -1,0 +1,89 @@
+"""The long runs behind docs/mistakes.md.
+
+python tests/detection.py page      writes the page: which law catches which mistake
+python tests/detection.py seeds 20  checks every right and wrong implementation on that many seeds
+"""
+
+import importlib
+import pkgutil
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+from hypothesis.configuration import set_hypothesis_home_dir
+from subjects import right
+from subjects.wrong import CARELESS, WRONG
+
+from fedspec.properties import PROFILES, Subject, applicable, check_law
+from fedspec.properties.judge import judge
+from fedspec.properties.report import as_typed
+from fedspec.properties.sessions import Options
+
+ROOT = Path(__file__).parent.parent
+PAGE = ROOT / "docs" / "mistakes.md"
+MARK = "<!-- The rest is written by `python tests/detection.py page`. -->"
+RIGHT = [module.name for module in pkgutil.iter_modules(right.__path__)]
+PORT = ["node", str(ROOT / "examples" / "javascript" / "adapter.mjs")]
+
+
+def right_subject(name):
+    return Subject(importlib.import_module(f"subjects.right.{name}"), name=name)
+
+
+def subject_of(mistake, strict=False):
+    return Subject(SimpleNamespace(**{mistake.operation: mistake.function}), strict=strict)
+
+
+def catching(mistake, strict=False, seed=0):
+    """The laws of that level alone which the mistake fails. A crash does not count."""
+    subject = subject_of(mistake, strict)
+    for law, operation in applicable(subject):
+        if law.strict == strict:
+            verdict = check_law(subject, law, operation, PROFILES["quick"], seed, shrink=False)
+            if verdict.status == "fail":
+                yield law.name
+
+
+def table(mistakes, strict):
+    rows = ["| Operation | It | Laws that catch it |", "|---|---|---|"]
+    for own in sorted(mistakes, key=lambda own: own.operation):
+        laws = ", ".join(catching(own, strict))
+        rows.append(f"| {as_typed(own.operation)} | {own.habit} | {laws} |")
+    return "\n".join(rows)
+
+
+def page():
+    parts = [
+        PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK,
+        f"## {len(WRONG)} mistakes that fail the default level",
+        table(WRONG, strict=False),
+        f"## {len(CARELESS)} that pass it, and fail `--strict`",
+        table(CARELESS, strict=True),
+    ]
+    PAGE.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+
+
+def seeds(count):
+    faults, ratio = 0, 0
+    for seed in range(int(count)):
+        for own in WRONG:
+            if not any(catching(own, seed=seed)):
+                faults += 1
+                print(f"seed {seed}: missed that {own.operation} {own.habit}", flush=True)
+        for target in [*map(right_subject, RIGHT), PORT]:
+            report = judge(target, Options(seed=seed))
+            ratio = max(ratio, *(verdict.ratio for verdict in report.findings[0].verdicts))
+            faults += not report.passed
+            print(*report.failures(), sep="\n", end="", flush=True)
+        print(
+            f"{seed + 1} seeds: {faults} wrong verdicts, largest error ratio {ratio:.2f}",
+            flush=True,
+        )
+    sys.exit(faults > 0)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        set_hypothesis_home_dir(scratch)
+        {"page": page, "seeds": seeds}[sys.argv[1]](*sys.argv[2:])

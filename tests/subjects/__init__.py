@@ -1,0 +1,1 @@
+"""Implementations for testing the judge: right ones in many styles, and wrong ones."""

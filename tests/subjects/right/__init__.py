@@ -1,0 +1,1 @@
+"""Each module is a correct implementation of some operations, written in its own way."""
