@@ -3,7 +3,7 @@
 import typer
 
 from fedspec.cli.aggregate import aggregate
-from fedspec.cli.check import check
+from fedspec.cli.check import CheckCommand, check
 from fedspec.cli.reproduce import reproduce
 from fedspec.cli.run import run
 
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(check)
+app.command(cls=CheckCommand)(check)
 app.command()(run)
 app.command()(reproduce)
 app.command()(aggregate)
