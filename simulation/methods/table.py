@@ -33,8 +33,8 @@ def figures(runs: Sequence[Run]) -> list[str]:
         over_seeds(runs, "global_accuracy"),
         over_seeds(runs, "personalised_accuracy"),
         *(f"{fmean(getattr(run, name) for run in runs):.3f}" for name in ("precision", "recall")),
-        _to_target([run.rounds_to_target for run in runs], unit=1),
-        _to_target([run.bytes_to_target for run in runs], unit=1e6),
+        to_target([run.rounds_to_target for run in runs]),
+        to_target([run.bytes_to_target for run in runs], unit=1e6),
         f"{fmean(run.seconds for run in runs):.1f}",
         f"{min(spent):.2f} to {max(spent):.2f}" if spent else "–",
     ]
@@ -45,7 +45,7 @@ def over_seeds(runs: Sequence[Run], field: str) -> str:
     return "–" if None in values else spread(values)
 
 
-def _to_target(amounts: Sequence[int | None], unit: float) -> str:
+def to_target(amounts: Sequence[int | None], unit: float = 1) -> str:
     """The mean over the seeds that reached the target, and how many did if not all."""
     reached = [amount / unit for amount in amounts if amount is not None]
     if not reached:

@@ -1,0 +1,75 @@
+"""The sizes at which the CMCL paper's experiments run, and what is tuned.
+
+The paper gives 40 rounds, and 16 heads with a width of 512. The rest is our choice.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Scale:
+    rounds: int
+    width: int
+    heads: int
+    shrink: int
+    """What Table 7's widths are divided by."""
+
+    seeds: int
+    """For FedAvg, FedCMCL and MetaFed on the main data set."""
+
+    few_seeds: int
+    """For those three on Fashion-MNIST, and for the ablation on the main data set."""
+
+    other_seeds: int
+    validation_size: int
+    target: float
+    """On the main data set. At `laptop` it is FedAvg's best validation accuracy, rounded down."""
+
+    main: str = "cifar10"
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The most training examples, by data set; `sensitivity` is for Table 7."""
+
+
+LAPTOP_SIZES = {
+    "cifar10": 5000,
+    "cifar100": 3000,
+    "mnist": 2000,
+    "svhn": 2500,
+    "fashion-mnist": 2500,
+    "oxford-pets": 740,
+    "sensitivity": 1000,
+}
+SCALES = {
+    "smoke": Scale(1, 16, 4, 8, 2, 1, 1, 100, 0.1, "digits", {"digits": 200, "sensitivity": 100}),
+    "laptop": Scale(15, 32, 4, 8, 4, 3, 1, 1000, 0.45, sizes=LAPTOP_SIZES),
+    "paper": Scale(40, 512, 16, 1, 5, 3, 3, 5000, 0.7),
+}
+
+
+class Trial(NamedTuple):
+    rate: float
+    alpha: float = 0.0
+    """For a width of 32. The trace grows with the width, so a wider network gets less."""
+
+    omega: float = 0.0
+
+
+_WITH_CMCL = [
+    Trial(rate, *weights)
+    for rate in (0.02, 0.035)
+    for weights in ((1e-4, 0.001), (1e-4, 0.01), (1e-3, 0.001))
+]
+TRIALS = {
+    "fedavg": [Trial(rate) for rate in (0.005, 0.01, 0.02, 0.035, 0.05, 0.08)],
+    "fedcmcl": _WITH_CMCL,
+    "metafed": _WITH_CMCL,
+}
+"""Six trials each, on validation data and a seed of their own."""
+
+CHOSEN = {
+    "fedavg": Trial(0.02),
+    "fedcmcl": Trial(0.02, 1e-4, 0.001),
+    "metafed": Trial(0.035, 1e-4, 0.01),
+}
+"""The best of each method's trials at the `laptop` scale. Other methods take FedAvg's rate."""
