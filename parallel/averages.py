@@ -1,148 +1,85 @@
-"""The primitive behind every mean, plain or of order statistics. It screens as it reads."""
+"""Weighted means, which read each client once and screen it as they go."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fedspec.parallel.intrinsics import VECTOR_BYTES, compiled, inlined, load, ordered, store
-from fedspec.parallel.loading import load_row, new_scratch
-from fedspec.parallel.tiles import NotFinite, Tiles
+from fedspec.parallel.intrinsics import compiled
+from fedspec.parallel.loading import gather
+from fedspec.parallel.memory import fetch, load, new_scratch, read, store, write
+from fedspec.parallel.screening import finite_sizes, note_size, noted_sizes
+from fedspec.parallel.tiles import WIDTH, Rows, Tiles
+from fedspec.parallel.vectors import LANES, doubles, zeros
 from fedspec.reference.layout import Array
 from fedspec.reference.mean import HEADROOM, LARGEST
+from fedspec.reference.mean import average as plain_average
 
-Rows = Sequence[int] | Array
+STREAMS = 5
+"""How many clients are read side by side. Memory is slower with many more, or with one."""
+
+AHEAD = 512
 
 
 def average(
-    tiles: Tiles, weights: Array, sort: bool = False, dtype: DTypeLike | None = None
+    tiles: Tiles, weights: Array, rows: Rows | None = None, dtype: DTypeLike | None = None
 ) -> tuple[Array, Array]:
-    """The weighted mean of the clients, or of each coordinate's sorted values; and their sizes."""
-    (mean,), found = _run(tiles, weights[np.newaxis], sort, None, dtype)
-    return mean, _finite(found)
+    """The weighted mean of the clients, or of those in `rows` alone, and their sizes."""
+    out, weights = tiles.empty(tiles.d, dtype or tiles.dtype), np.ascontiguousarray(weights, float)
+    found = finite_sizes(tiles.map(mean_kernel, weights, float(weights.sum()), out, rows=rows))
+    mean = mended(tiles, out, found[-1], lambda values: plain_average(values, weights), rows)
+    return mean, found[:-1]
 
 
-def average_of(
-    tiles: Tiles, rows: Rows, weights: Array | None = None, dtype: DTypeLike | None = None
-) -> Array:
-    """The mean of some clients that are known to be finite. It reads no others."""
-    weights = np.ones(len(rows)) if weights is None else weights
-    (mean,), _ = _run(tiles, weights[np.newaxis], False, rows, dtype)
-    return np.asarray(mean)
-
-
-def average_each(tiles: Tiles, groups: Array) -> Array:
-    """The plain mean of each group of finite clients, all in one pass."""
-    weights = np.zeros((len(groups), tiles.n))
-    np.put_along_axis(weights, groups, 1, axis=1)
-    return _run(tiles, weights, False, None, None)[0]
-
-
-def average_middle(tiles: Tiles, trim: int, dtype: DTypeLike | None = None) -> Array:
-    weights = np.zeros(tiles.n)
-    weights[trim : tiles.n - trim] = 1
-    return average(tiles, weights, trim > 0, dtype)[0]
+def average_of(tiles: Tiles, rows: Rows, dtype: DTypeLike | None = None) -> Array:
+    """The plain mean of some clients that are known to be finite. It reads no others."""
+    return average(tiles, np.ones(len(rows)), rows, dtype)[0]
 
 
 def sizes(tiles: Tiles) -> Array:
     """Each client's largest magnitude. Raises `NotFinite` unless all are finite."""
-    return _finite(_run(tiles, np.zeros((0, tiles.n)), False, None, None)[1])
+    nowhere = tiles.readable(np.empty(0, tiles.dtype))
+    return finite_sizes(tiles.map(mean_kernel, np.zeros(tiles.n), 1.0, nowhere))[:-1]
 
 
-def _finite(found: Array) -> Array:
-    if not np.isfinite(found).all():
-        raise NotFinite(found)
-    return found
+def mended(
+    tiles: Tiles, out: Array, size: float, rule: Callable[[Array], Array], rows: Rows | None = None
+) -> Array:
+    """A kernel's output, with the reference's `rule` in any column where a sum overflowed.
 
-
-def _run(
-    tiles: Tiles, weights: Array, sort: bool, rows: Rows | None, dtype: DTypeLike | None
-) -> tuple[Array, Array]:
-    """One mean for each row of weights, and the clients' sizes."""
-    out = tiles.empty((len(weights), tiles.d), dtype or tiles.dtype)
-    arguments = (np.ascontiguousarray(weights, np.float64), weights.sum(axis=1, dtype=float))
-    width = sorting_width(weights.shape[1])
-    parts = tiles.map(_average_kernel, *arguments, sort, out, width=width, rows=rows)
-    with np.errstate(invalid="ignore"):
-        return tiles.private(out), np.max(parts, axis=0)
-
-
-def sorting_width(n: int) -> int:
-    """A tile of about 32 kB, which stays in the first-level cache while it is sorted."""
-    return max(64, min(512, 8192 // n // 64 * 64))
+    `size` is the largest magnitude that went into it.
+    """
+    if size > LARGEST / HEADROOM:
+        overflowed = np.flatnonzero(~np.isfinite(tiles.to_numpy(out)))
+        for start in range(0, len(overflowed), count := 1 + 2**20 // tiles.n):
+            values = gather(tiles, columns := overflowed[start : start + count])
+            chosen = values if rows is None else values[np.asarray(rows)]
+            out[columns] = tiles.readable(rule(chosen))
+    return tiles.private(out)
 
 
 @compiled
-def _average_kernel(
-    element: Array,
-    addresses: Array,
-    tiles: Array,
-    weights: Array,
-    totals: Array,
-    sort: bool,
-    out: Array,
+def mean_kernel(
+    element: Array, addresses: Array, tiles: Array, weights: Array, total: float, out: Array
 ) -> Array:
+    """`reference.mean.average`, operation for operation. An empty `out` gets nothing."""
     n = addresses.shape[1]
-    scratch = new_scratch(element, n, tiles)
-    sums = np.empty(scratch.shape[1])
-    size_bits = np.zeros(n, np.int64)
+    size_lanes, sums = new_scratch(element, n * LANES), np.empty(WIDTH)
     for tile in range(len(tiles)):
-        tensor, first, count, column = tiles[tile]
-        for client in range(n):
-            bits = load_row(element, addresses[tensor, client], first, count, scratch[client])
-            size_bits[client] = max(size_bits[client], bits)
-        if sort:
-            sort_columns(scratch, count)
-        for mean in range(len(out)):
-            target = out[mean, column : column + count]
-            average_rows(scratch, weights[mean], totals[mean], sums, target)
-    if scratch.itemsize == 8:
-        return size_bits.view(np.float64)
-    return size_bits.astype(np.int32).view(np.float32).astype(np.float64)
-
-
-@inlined
-def sort_columns(scratch: Array, count: int) -> None:
-    """Batcher's merge exchange: a fixed run of comparisons, so all columns sort in step."""
-    n, stride = scratch.shape
-    lanes = VECTOR_BYTES // scratch.itemsize
-    top = 1
-    while 2 * top < n:
-        top *= 2
-    bit = top
-    while bit:
-        limit, wanted, gap = top, 0, bit
-        while gap:
-            for run in range(wanted, n - gap, 2 * bit):
-                for row in range(run, min(run + bit, n - gap)):
-                    for low in range(row * stride, row * stride + count, lanes):
-                        high = low + gap * stride
-                        smaller, larger = ordered(load(scratch, low), load(scratch, high))
-                        store(scratch, low, smaller)
-                        store(scratch, high, larger)
-            limit, wanted, gap = limit // 2, bit, limit - bit
-        bit //= 2
-
-
-@inlined
-def average_rows(scratch: Array, weights: Array, total: float, sums: Array, out: Array) -> None:
-    """`reference.mean.average`, operation for operation."""
-    count = len(out)
-    for index in range(count):
-        sums[index] = 0.0
-    for row in range(len(weights)):
-        weight = weights[row]
-        if weight != 0:
-            for index in range(count):
-                sums[index] += weight * scratch[row, index]
-    overflow = False
-    for index in range(count):
-        out[index] = mean = sums[index] / total
-        overflow |= not abs(mean) <= LARGEST
-    if overflow and scratch.itemsize == 8:
-        for index in range(count):
-            if not abs(out[index]) <= LARGEST:
-                scaled = 0.0
-                for row in range(len(weights)):
-                    scaled += weights[row] * (scratch[row, index] / HEADROOM)
-                out[index] = min(max(scaled / total * HEADROOM, -LARGEST), LARGEST)
+        tensor, first, stop, shift = tiles[tile]
+        for start in range(first, stop, WIDTH):
+            end = start + WIDTH if start + WIDTH < stop else stop
+            for group in range(0, n, STREAMS):
+                last = group + STREAMS if group + STREAMS < n else n
+                for at in range(start, end, LANES):
+                    running = load(sums, at - start) if group else zeros()
+                    for client in range(group, last):
+                        values = read(element, addresses[tensor, client], at, stop)
+                        fetch(element, addresses[tensor, client], at + AHEAD)
+                        note_size(size_lanes, client, values)
+                        running = running + doubles(values) * weights[client]
+                    if last < n:
+                        store(sums, at - start, running)
+                    elif len(out):
+                        write(out, at + shift, running / total, stop - at)
+    return noted_sizes(size_lanes, n)

@@ -16,9 +16,9 @@ PRIME = 2**31 - 1
 def surely_independent(sample: Array, sizes: Array, eps: float) -> bool:
     """Whether the `numerical` mode is bound to keep all these clients, with a factor 2 to spare."""
     n, m = sample.shape
-    if m < n:
-        return False
-    triangle = np.asarray(np.linalg.qr((sample / sizes[:, np.newaxis]).T, mode="r"))
+    if m < n or n == 0:
+        return not n
+    triangle = _triangle(sample, sizes)
     # Each client's residual r, in units of its size, has ‖r‖∞ ≥ its root mean square on the sample.
     least_residual = np.abs(triangle.diagonal()).min() / np.sqrt(m)
     if least_residual < EPS64:
@@ -28,6 +28,16 @@ def surely_independent(sample: Array, sizes: Array, eps: float) -> bool:
         leverage = np.sqrt(m) * np.linalg.norm(np.linalg.inv(triangle), axis=1).sum()
     trusted = (1 - leverage * 8 * n**2 * EPS64) / 2  # What the elimination's own rounding leaves.
     return bool(trusted > leverage * rounding(eps, n) or trusted * least_residual > CAP)
+
+
+def look_independent(sample: Array, sizes: Array) -> Array:
+    """A guess at which float32 clients the `numerical` mode keeps."""
+    residuals = np.abs(_triangle(sample, sizes).diagonal()) / np.sqrt(sample.shape[1])
+    return np.asarray(residuals > CAP / 20)
+
+
+def _triangle(sample: Array, sizes: Array) -> Array:
+    return np.asarray(np.linalg.qr((sample / sizes[:, np.newaxis]).T, mode="r"))
 
 
 def independent_coordinates(sample: Array) -> Array:

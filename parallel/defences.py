@@ -7,7 +7,8 @@ from typing import Any
 from fedspec import reference
 from fedspec.parallel.averages import sizes
 from fedspec.parallel.rows import TiledRows
-from fedspec.parallel.tiles import Tiles, screened
+from fedspec.parallel.screening import screened
+from fedspec.parallel.tiles import Tiles
 from fedspec.parallel.tuning import Backend, tuned
 from fedspec.reference.cohort import Cohort
 from fedspec.reference.defence import Defence

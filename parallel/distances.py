@@ -1,34 +1,44 @@
-"""Squared distances: a fast estimate with an error bound, and a careful form for close calls.
+"""All the squared distances at once, with a bound on their error.
 
-Both take direct differences. A Gram matrix would cancel on models that share a large offset.
+They come from direct differences. A Gram matrix would cancel on models that share a large offset.
 """
 
-from fractions import Fraction
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedspec.parallel.averages import sizes
-from fedspec.parallel.intrinsics import (
-    VECTOR_BYTES,
-    add_squared_difference,
-    compiled,
-    inlined,
-    load,
-    sum_lanes,
-    widen,
-    zeros_for,
+from fedspec.parallel.intrinsics import compiled, inlined, prefetch
+from fedspec.parallel.memory import (
+    LINE,
+    add_to,
+    bytes_of,
+    four_lines,
+    new_scratch,
+    read,
+    store,
 )
-from fedspec.parallel.loading import load_row, new_scratch, stored
-from fedspec.parallel.tiles import MAX_JOBS, Tiles
+from fedspec.parallel.tiles import ELEMENTS, MAX_JOBS, Kernel, Tiles
+from fedspec.parallel.vectors import (
+    LANES,
+    add_product,
+    filled,
+    sum_quarters,
+)
 from fedspec.reference.layout import Array
 
-WIDTH = 512
+SPAN = 512
+"""How many columns of every client are compared at a time."""
+
+STRIDE = SPAN + 16
+"""The padding keeps the rows from competing for the same sets of the cache."""
+
+PANEL = 12
+"""So many rows of a span stay in the first-level cache while all the others pass by."""
+
 PARTIAL_SUMS = 2**22
 """How many partial sums all the jobs together may hold."""
-
-# Differences outside [1/EDGE, EDGE] are scaled before they are squared, and summed apart.
-EDGE, SCALE = 2.0**450, 2.0**600
 
 
 class Estimate(NamedTuple):
@@ -43,119 +53,107 @@ class Estimate(NamedTuple):
     ceiling: float
 
 
-def estimate_distances(tiles: Tiles) -> Estimate:
-    """All n × n squared distances, in the clients' own precision. Raises `NotFinite`."""
-    jobs = min(MAX_JOBS, max(tiles.tuning.workers, PARTIAL_SUMS // tiles.n**2))
-    with np.errstate(over="ignore", invalid="ignore"):
-        lower = np.tril(sum(tiles.map(_estimate_kernel, width=WIDTH, most_jobs=jobs)), -1)
-    if not np.isfinite(lower).all():
+def _limits(dtype: Any) -> tuple[float, float, float]:
+    """The relative error of a span's sum, the absolute error of a term, and a ceiling."""
+    limits = np.finfo(dtype)
+    # One rounding for each term of a lane, and a few for the difference and the sum of the lanes.
+    roundings = SPAN * limits.dtype.itemsize / LINE + 10
+    return roundings * float(limits.eps) / 2, 2 * float(limits.tiny), float(limits.max) / 2
+
+
+LIMITS = {np.dtype(dtype): _limits(dtype) for dtype in (np.float32, np.float64)}
+
+
+def estimate_distances(tiles: Tiles, dtype: np.dtype[Any]) -> Estimate:
+    """All n × n squared distances, worked out in `dtype`. Raises `NotFinite`."""
+    distances, total = all_pairs(tiles, estimate_kernel, ELEMENTS[dtype])
+    if not total < inf:
         sizes(tiles)  # Tells a bad client from an overflow.
-    distances = (lower + lower.T)[: tiles.n, : tiles.n]
-    precision = np.finfo(np.float32 if tiles.cohort.layout.eps > 1e-10 else np.float64)
-    width = min(tiles.tuning.tile or WIDTH, tiles.d)
-    # One rounding for each term of a lane, and a few for the difference and the sum of the lanes;
-    # then those of the float64 sums, both here and in the careful form.
-    roundings = width * precision.dtype.itemsize / VECTOR_BYTES + 10
-    relative = roundings * float(precision.eps) / 2 + (tiles.d + tiles.n) * 2.0**-52
-    absolute = 2 * tiles.d * float(precision.tiny)
-    return Estimate(distances, relative, absolute, float(precision.max) / 2)
+    relative, absolute, ceiling = LIMITS[dtype]
+    # Then come the roundings of the float64 sums, both here and in the careful form.
+    relative += (tiles.d + tiles.n) * 2.0**-52
+    return Estimate(distances, relative, tiles.d * absolute, ceiling)
+
+
+def all_pairs(tiles: Tiles, kernel: Kernel, *arguments: Any) -> tuple[Array, float]:
+    """The n × n matrix from a kernel that calls `add_all_pairs`, and the sum of its entries."""
+    jobs, effort = min(MAX_JOBS, max(4, PARTIAL_SUMS // tiles.n**2)), 1 + tiles.n // 16
+    parts = tiles.map(kernel, *arguments, width=SPAN, most_jobs=jobs, effort=effort)
+    distances = np.zeros((tiles.n, tiles.n))
+    return distances, sum(_add_mirrored(part, distances) for part in parts)
 
 
 @compiled
-def _estimate_kernel(element: Array, addresses: Array, tiles: Array) -> Array:
-    n = addresses.shape[1]
-    padded = -(-n // 4) * 4
-    scratch = new_scratch(element, padded, tiles)
-    lanes = VECTOR_BYTES // scratch.itemsize
-    distances = np.zeros((padded, padded))
+def _add_mirrored(lower: Array, distances: Array) -> float:
+    total = 0.0
+    for i in range(len(distances)):
+        total += lower[i, i]  # NaN if the client is not finite, even if it is the only one.
+        for j in range(i):
+            distances[j, i] = distances[i, j] = distances[i, j] + lower[i, j]
+            total += lower[i, j]
+    return total
+
+
+@compiled
+def estimate_kernel(element: Array, addresses: Array, tiles: Array, precision: Array) -> Array:
+    padded = -(-addresses.shape[1] // 4) * 4
+    scratch, distances = new_scratch(precision, padded * STRIDE), np.zeros((padded, padded))
     for tile in range(len(tiles)):
-        tensor, first, count, _ = tiles[tile]
-        for client in range(n):
-            load_row(element, addresses[tensor, client], first, count, scratch[client])
-            for index in range(count, -(-count // lanes) * lanes):
-                scratch[client, index] = 0
-        add_all_pairs(scratch, n, count, distances)
+        tensor, first, stop, _ = tiles[tile]
+        for start in range(first, stop, SPAN):
+            end = start + SPAN if start + SPAN < stop else stop
+            for client in range(addresses.shape[1]):
+                for at in range(start, end, LANES):
+                    values = read(element, addresses[tensor, client], at, stop)
+                    store(scratch, client * STRIDE + at - start, values)
+            add_all_pairs(scratch, end - start, distances, element, addresses, tensor, end)
     return distances
 
 
 @inlined
-def add_all_pairs(scratch: Array, n: int, count: int, distances: Array) -> None:
-    """Add a tile's squared differences to the lower triangle. Both are padded to fours."""
-    for i in range(0, n, 2):
-        for j in range(0, i + 1, 4):
-            _add_block(scratch, count, i, j, distances)
+def add_all_pairs(
+    scratch: Array,
+    count: int,
+    distances: Array,
+    element: Array,
+    addresses: Array,
+    tensor: int,
+    following: int,
+) -> None:
+    """Add a span's squared differences to the lower triangle, and meanwhile fetch the next."""
+    n, padded, credit, fetched = addresses.shape[1], len(distances), 0, 0
+    blocks, ahead = padded * (padded + 4) // 32, following * bytes_of(element)
+    for panel in range(0, padded, PANEL):
+        for i in range(panel, padded, 4):
+            for j in range(panel, panel + PANEL if panel + PANEL <= i else i + 4, 4):
+                one = another = addresses[tensor, 0]  # Soon in the cache, and then free to fetch.
+                credit += n
+                while credit >= blocks:
+                    one, another = addresses[tensor, fetched] + ahead, one
+                    credit, fetched = credit - blocks, fetched + 1
+                _add_block(scratch, count, i, j, distances, one, another, bytes_of(element))
 
 
 @inlined
-def _add_block(scratch: Array, count: int, i: int, j: int, distances: Array) -> None:
-    """Rows i, i + 1 against rows j … j + 3: eight sums in registers for six loads."""
-    stride = scratch.shape[1]
-    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zeros_for(scratch)
-    for at in range(0, count, VECTOR_BYTES // scratch.itemsize):
-        a, b = load(scratch, i * stride + at), load(scratch, (i + 1) * stride + at)
-        x = load(scratch, j * stride + at)
-        a0, b0 = add_squared_difference(a0, a, x), add_squared_difference(b0, b, x)
-        x = load(scratch, (j + 1) * stride + at)
-        a1, b1 = add_squared_difference(a1, a, x), add_squared_difference(b1, b, x)
-        x = load(scratch, (j + 2) * stride + at)
-        a2, b2 = add_squared_difference(a2, a, x), add_squared_difference(b2, b, x)
-        x = load(scratch, (j + 3) * stride + at)
-        a3, b3 = add_squared_difference(a3, a, x), add_squared_difference(b3, b, x)
-    for offset, (upper, lower) in enumerate(((a0, b0), (a1, b1), (a2, b2), (a3, b3))):
-        distances[i, j + offset] += sum_lanes(upper)
-        distances[i + 1, j + offset] += sum_lanes(lower)
-
-
-def careful_distances(tiles: Tiles, pairs: Array) -> Array:
-    """`reference.distances.squared_distance` for each (i, j) in `pairs`, of finite clients."""
-    jobs = min(MAX_JOBS, max(8, PARTIAL_SUMS // tiles.n**2))
-    sums: Any = sum(tiles.map(_careful_kernel, pairs, width=WIDTH, most_jobs=jobs))
-    scale = Fraction(SCALE) ** 2
-    return np.array(
-        [
-            Fraction(middle)
-            + (Fraction(big) * scale + Fraction(small) / scale if big or small else 0)
-            for small, middle, big in sums.tolist()
-        ]
-    )
-
-
-@compiled
-def _careful_kernel(element: Array, addresses: Array, tiles: Array, pairs: Array) -> Array:
-    sums = np.zeros((len(pairs), 3))
-    terms = new_scratch(np.empty(0), 3, tiles)
-    for tile in range(len(tiles)):
-        tensor, first, count, _ = tiles[tile]
-        for index in range(count, terms.shape[1]):
-            terms[0, index] = terms[1, index] = terms[2, index] = 0
-        for pair in range(len(pairs)):
-            a = stored(element, addresses[tensor, pairs[pair, 0]], first, count)
-            b = stored(element, addresses[tensor, pairs[pair, 1]], first, count)
-            if element.itemsize < 8:
-                # Narrower floats cannot leave float64's range.
-                for index in range(count):
-                    terms[1, index] = np.float64(widen(a[index])) - np.float64(widen(b[index]))
-                sums[pair, 1] += sum_of_squares(terms[1], count)
-            else:
-                _sort_by_range(a, b, terms)
-                for band in range(3):
-                    sums[pair, band] += sum_of_squares(terms[band], count)
-    return sums
+def _add_block(
+    scratch: Array, count: int, i: int, j: int, distances: Array, one: int, another: int, size: int
+) -> None:
+    """Four rows against four: sixteen sums in registers. It also fetches from two addresses."""
+    a = b = c = d = filled(four_lines(scratch, 0, 0), 0)
+    for at in range(0, count, LINE // bytes_of(scratch)):
+        others = four_lines(scratch, j * STRIDE + at, STRIDE)
+        a = _add_square(a, others - four_lines(scratch, i * STRIDE + at, 0))
+        prefetch(one + at * size)
+        b = _add_square(b, others - four_lines(scratch, (i + 1) * STRIDE + at, 0))
+        c = _add_square(c, others - four_lines(scratch, (i + 2) * STRIDE + at, 0))
+        prefetch(another + at * size)
+        d = _add_square(d, others - four_lines(scratch, (i + 3) * STRIDE + at, 0))
+    add_to(distances, i * len(distances) + j, sum_quarters(a))
+    add_to(distances, (i + 1) * len(distances) + j, sum_quarters(b))
+    add_to(distances, (i + 2) * len(distances) + j, sum_quarters(c))
+    add_to(distances, (i + 3) * len(distances) + j, sum_quarters(d))
 
 
 @inlined
-def _sort_by_range(a: Array, b: Array, terms: Array) -> None:
-    for index in range(len(a)):
-        x, y = widen(a[index]), widen(b[index])
-        small, big = abs(x - y) < 1 / EDGE, abs(x - y) > EDGE
-        terms[0, index] = (x - y) * SCALE if small else 0.0
-        terms[1, index] = 0.0 if small or big else x - y
-        terms[2, index] = x / SCALE - y / SCALE if big else 0.0
-
-
-@inlined
-def sum_of_squares(row: Array, count: int) -> float:
-    total = zero = zeros_for(row)
-    for at in range(0, count, VECTOR_BYTES // row.itemsize):
-        total = add_squared_difference(total, load(row, at), zero)
-    return float(sum_lanes(total))
+def _add_square(total: Any, difference: Any) -> Any:
+    return add_product(total, difference, difference)

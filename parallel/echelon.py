@@ -1,4 +1,4 @@
-"""The reduced form of the d × n matrix, by the cheapest route that is sure to be right."""
+"""The pivots and the reduced form of the d × n matrix, by the cheapest route that is sure."""
 
 from fractions import Fraction
 
@@ -9,28 +9,44 @@ from fedspec.parallel.copies import originals
 from fedspec.parallel.elimination import eliminate_numerical
 from fedspec.parallel.loading import gather, matrix, sample_columns
 from fedspec.parallel.rational import eliminate_exact
+from fedspec.parallel.suspects import settle_suspects
 from fedspec.parallel.tiles import Tiles
 from fedspec.reference.gauss_jordan import Echelon
 from fedspec.reference.layout import Array
 from fedspec.reference.rref import Mode, eliminate
 
 
+def find_pivots(tiles: Tiles, mode: Mode, sizes: Array) -> list[int]:
+    if mode != "numerical":
+        return find_echelon(tiles, mode, sizes).columns
+    sample = gather(tiles, sample_columns(tiles))
+    _, distinct = _distinct(tiles, sample, sizes)
+    if surely_independent(sample[distinct], sizes[distinct], tiles.cohort.layout.eps):
+        return distinct.tolist()  # type: ignore[no-any-return]
+    tiles = tiles.on_cpu()
+    return settle_suspects(tiles, sizes, sample) or eliminate_numerical(tiles, sizes).columns
+
+
 def find_echelon(tiles: Tiles, mode: Mode, sizes: Array) -> Echelon:
     """As `reference.rref.eliminate`, except that a proof from a sample names no pivot rows."""
     layout = tiles.cohort.layout
     if mode == "printed":
-        return eliminate(matrix(tiles, np.zeros(tiles.n, np.int64)).T, mode, layout)
-    columns, everyone = sample_columns(tiles), np.arange(tiles.n)
-    sample = gather(tiles, columns)
-    original = originals(tiles, everyone, sample)
-    distinct = np.flatnonzero((original == everyone) & (sizes > 0))
+        return eliminate(matrix(tiles.on_cpu(), np.zeros(tiles.n, np.int64)).T, mode, layout)
+    sample = gather(tiles, columns := sample_columns(tiles))
+    original, distinct = _distinct(tiles, sample, sizes)
     if mode == "exact":
         coordinates = columns[independent_coordinates(sample[distinct])]
         if len(coordinates) < len(distinct):
-            return eliminate_exact(tiles, coordinates)
-    elif len(distinct) and not surely_independent(sample[distinct], sizes[distinct], layout.eps):
-        return eliminate_numerical(tiles, sizes)
+            return eliminate_exact(tiles.on_cpu(), coordinates)
+    elif not surely_independent(sample[distinct], sizes[distinct], layout.eps):
+        return eliminate_numerical(tiles.on_cpu(), sizes)
     # Each client is a pivot, a copy of one, or zero.
     one, zero = (Fraction(1), Fraction(0)) if mode == "exact" else (1.0, 0.0)
     reduced = np.where(distinct[:, np.newaxis] == original, np.array(one), np.array(zero))
     return Echelon(reduced, distinct.tolist(), [])
+
+
+def _distinct(tiles: Tiles, sample: Array, sizes: Array) -> tuple[Array, Array]:
+    """The client that each is a copy of, and those that are neither copies nor zero."""
+    original = originals(tiles, sample)
+    return original, ((original == np.arange(tiles.n)) & (sizes > 0)).nonzero()[0]

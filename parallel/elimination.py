@@ -7,7 +7,7 @@ the pivots of the first half are cancelled from the second in one pass over memo
 
 import numpy as np
 
-from fedspec.parallel.intrinsics import compiled, larger_magnitude
+from fedspec.parallel.intrinsics import compiled, magnitude_bits
 from fedspec.parallel.loading import gather, matrix
 from fedspec.parallel.tiles import Tiles
 from fedspec.reference.gauss_jordan import Echelon, with_pivot
@@ -77,7 +77,7 @@ def _cancel_kernel(
     """For each client, the bits of its largest residual, and the first place that has it."""
     found = np.full((2, len(factors)), -1)
     for tile in range(len(tiles)):
-        count, column = tiles[tile, 2], tiles[tile, 3]
+        count, column = tiles[tile, 2] - tiles[tile, 1], tiles[tile, 1] + tiles[tile, 3]
         for client in range(len(factors)):
             target = residuals[start + client, column : column + count]
             for pivot in range(len(pivots)):
@@ -86,10 +86,10 @@ def _cancel_kernel(
                     target[index] -= source[index] * factor
             peak = 0
             for index in range(count):
-                peak = larger_magnitude(peak, target[index])
+                peak = max(peak, magnitude_bits(target[index]))
             if peak > found[0, client]:
                 place = 0
-                while larger_magnitude(0, target[place]) != peak:
+                while magnitude_bits(target[place]) != peak:
                     place += 1
                 found[0, client], found[1, client] = peak, column + place
     return found

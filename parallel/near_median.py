@@ -1,73 +1,84 @@
 """Bulyan's second step: in each coordinate, the mean of the values nearest the median."""
 
-import numpy as np
+from math import inf
+from typing import Any
 
-from fedspec.parallel.averages import average_rows, sort_columns, sorting_width
+from fedspec.parallel.averages import mended
 from fedspec.parallel.intrinsics import compiled, inlined
-from fedspec.parallel.loading import load_row, new_scratch
+from fedspec.parallel.memory import load, new_scratch, read, store, write
+from fedspec.parallel.network import network
+from fedspec.parallel.sorting import effort, room_to_sort, sort_and_fetch
 from fedspec.parallel.tiles import Tiles
+from fedspec.parallel.vectors import (
+    LANES,
+    doubles,
+    filled,
+    larger_size,
+    largest_size,
+    magnitudes,
+    where_less,
+    zeros,
+)
+from fedspec.reference.bulyan import average_near_median as plain_average_near_median
 from fedspec.reference.layout import Array
 from fedspec.reference.mean import LARGEST
 
 
 def average_near_median(tiles: Tiles, rows: Array, f: int) -> Array:
-    out = tiles.empty(tiles.d, tiles.dtype)
-    tiles.map(_kernel, f, out, width=sorting_width(2 * len(rows)), rows=rows)
-    return tiles.private(out)
-
-
-@inlined
-def _gap(value: float, scale: float, low: float, high: float) -> float:
-    return abs((value * scale - low) + (value * scale - high))
+    out, steps = tiles.empty(tiles.d, tiles.dtype), tiles.readable(network(len(rows), 0))
+    parts = tiles.map(near_median_kernel, steps, f, out, rows=rows, effort=2 * effort(len(rows)))
+    return mended(tiles, out, max(parts), lambda own: plain_average_near_median(own, f), rows)
 
 
 @compiled
-def _kernel(element: Array, addresses: Array, tiles: Array, f: int, out: Array) -> None:
-    n = addresses.shape[1]
-    values, ordered = new_scratch(element, n, tiles), new_scratch(element, n, tiles)
-    work, ones = np.empty((6, values.shape[1])), np.ones(n)
+def near_median_kernel(
+    element: Array, addresses: Array, tiles: Array, steps: Array, f: int, out: Array
+) -> float:
+    """Returns the largest magnitude that could be kept. A column near overflow gets infinity."""
+    n, largest = addresses.shape[1], zeros()
+    given, ordered = new_scratch(element, n * LANES), room_to_sort(element, n)
     for tile in range(len(tiles)):
-        tensor, first, count, column = tiles[tile]
-        for client in range(n):
-            load_row(element, addresses[tensor, client], first, count, values[client])
-            for index in range(count):
-                ordered[client, index] = values[client, index]
-        sort_columns(ordered, count)
-        _find_limits(ordered, f, count, work)
-        _zero_the_far(values, n - 2 * f, count, work)
-        average_rows(values, ones, float(n - 2 * f), work[5], out[column : column + count])
+        tensor, first, stop, shift = tiles[tile]
+        for at in range(first, stop, LANES):
+            for client in range(n):
+                values = read(element, addresses[tensor, client], at, stop)
+                store(given, client * LANES, values)
+                store(ordered, client * LANES, values)
+            sort_and_fetch(ordered, steps, element, addresses, tensor, at)
+            mean = _sum_of_nearest(given, ordered, n, f) / (n - 2 * f)
+            size = larger_size(magnitudes(_row(ordered, f)), magnitudes(_row(ordered, n - 1 - f)))
+            write(out, at + shift, where_less(size, LARGEST / 8, mean, inf), stop - at)
+            largest = larger_size(largest, size)
+    return largest_size(largest)  # type: ignore[no-any-return]
 
 
 @inlined
-def _find_limits(ordered: Array, f: int, count: int, work: Array) -> None:
-    """The largest gap that is kept. The kept values are a run of the sorted ones."""
-    n, scale, low, high, limit = len(ordered), work[0], work[1], work[2], work[3]
-    for at in range(count):
-        scale[at] = 0.25 if max(-ordered[f, at], ordered[n - 1 - f, at]) > LARGEST / 4 else 1.0
-    for at in range(count):
-        low[at] = ordered[(n - 1) // 2, at] * scale[at]
-        high[at] = ordered[n // 2, at] * scale[at]
-        limit[at] = np.inf
+def _row(scratch: Array, row: int) -> Any:
+    return doubles(load(scratch, row * LANES))
+
+
+@inlined
+def _gap(values: Any, low: Any, high: Any) -> Any:
+    return magnitudes((values - low) + (values - high))
+
+
+@inlined
+def _sum_of_nearest(given: Array, ordered: Array, n: int, f: int) -> Any:
+    low, high, wanted = _row(ordered, (n - 1) // 2), _row(ordered, n // 2), n - 2 * f
+    # The kept values are a run of the sorted ones, and the best run has the least gap at its ends.
+    limit = filled(low, inf)
     for start in range(2 * f + 1):
-        least, most = ordered[start], ordered[start + n - 2 * f - 1]
-        for at in range(count):
-            below = _gap(least[at], scale[at], low[at], high[at])
-            limit[at] = min(limit[at], max(below, _gap(most[at], scale[at], low[at], high[at])))
-
-
-@inlined
-def _zero_the_far(values: Array, wanted: int, count: int, work: Array) -> None:
-    """Values at the limit take the places that the nearer ones leave, by position."""
-    scale, low, high, limit, places = work[0], work[1], work[2], work[3], work[4]
-    places[:] = wanted
-    for client in range(len(values)):
-        row = values[client]
-        for at in range(count):
-            places[at] -= 1.0 if _gap(row[at], scale[at], low[at], high[at]) < limit[at] else 0.0
-    for client in range(len(values)):
-        row = values[client]
-        for at in range(count):
-            gap = _gap(row[at], scale[at], low[at], high[at])
-            admitted = (gap == limit[at]) & (places[at] > 0)
-            places[at] -= 1.0 if admitted else 0.0
-            row[at] = row[at] if admitted | (gap < limit[at]) else 0
+        below, above = _row(ordered, start), _row(ordered, start + wanted - 1)
+        widest = larger_size(_gap(below, low, high), _gap(above, low, high))
+        limit = where_less(widest, limit, widest, limit)
+    # Values at the limit take the places that the nearer ones leave, by position.
+    places, total = filled(low, wanted), zeros()
+    for client in range(n):
+        places = where_less(_gap(_row(given, client), low, high), limit, places - 1, places)
+    for client in range(n):
+        values = _row(given, client)
+        gap = _gap(values, low, high)
+        at_the_limit = where_less(places, 1, 0, values)
+        total = total + where_less(gap, limit, values, where_less(limit, gap, 0, at_the_limit))
+        places = where_less(gap, limit, places, where_less(limit, gap, places, places - 1))
+    return total

@@ -50,11 +50,10 @@ def _first_failures(
     """A kernel in Python's integers: where relations fail, in the first tile in which any does."""
     n = addresses.shape[1]
     involved = sorted({client for relation in relations for client in relation})
-    for tensor, first, count, column in tiles.tolist():
-        values = np.empty((n, count))
-        copy_kernel(
-            element, addresses, np.array([[tensor, first, count, 0]]), np.ones((n, 2)), values
-        )
+    for tensor, first, stop, shift in tiles.tolist():
+        values, column = np.empty((n, stop - first)), first + shift
+        alone = np.array([[tensor, first, stop, -first]])
+        copy_kernel(element, addresses, alone, np.ones((n, 2)), values)
         integers = dict(zip(involved, _as_integers(values[involved]), strict=True))
         totals = [sum(integers[at] * by for at, by in relation.items()) for relation in relations]
         if failures := [column + int(at) for total in totals for at in np.flatnonzero(total)[:1]]:

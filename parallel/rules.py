@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedspec.parallel.averages import average, average_each, average_middle, average_of, sizes
-from fedspec.parallel.echelon import find_echelon
+from fedspec.parallel.averages import average, average_of, sizes
+from fedspec.parallel.combinations import average_each
+from fedspec.parallel.echelon import find_echelon, find_pivots
 from fedspec.parallel.near_median import average_near_median
 from fedspec.parallel.rows import TiledRows
+from fedspec.parallel.screening import NotFinite, screened, tiles_for
 from fedspec.parallel.selection import Selector
-from fedspec.parallel.tensors import TORCH
-from fedspec.parallel.tiles import NotFinite, Tiles, screened
+from fedspec.parallel.sorting import average_middle
+from fedspec.parallel.tensors import TORCH, on_cpu
+from fedspec.parallel.tiles import Tiles
 from fedspec.parallel.tuning import Backend, tuned
 from fedspec.reference import mixing
 from fedspec.reference.bulyan import select
@@ -48,7 +51,7 @@ def mean(
 
     def rule(cohort: Cohort, tiles: Tiles) -> Result:
         shares = settle_weights(cohort, weights)
-        return cohort.result(average(tiles, shares)[0], kept=np.flatnonzero(shares))
+        return cohort.result(average(tiles, shares)[0], kept=shares.nonzero()[0])
 
     return screened(rule, clients, like, tuned(workers, tile, backend))
 
@@ -134,7 +137,7 @@ def bulyan(
 
     def rule(cohort: Cohort, tiles: Tiles) -> Result:
         settled = settle_bulyan_f(cohort, f)
-        lowest = Selector(tiles).lowest_scoring
+        lowest = Selector(tiles, choices=tiles.n - 2 * settled).lowest_scoring
         kept = select(tiles.n, settled, lambda among, count: int(lowest(among, count, 1)[0]))
         return cohort.result(average_near_median(tiles, kept, settled), kept, settled)
 
@@ -153,7 +156,7 @@ def geometric_median(
     """The point of least total distance to the clients. See `reference.geometric_median`."""
 
     def rule(cohort: Cohort, tiles: Tiles) -> Result:
-        return geometric_median_of(TiledRows(tiles), steps)
+        return geometric_median_of(TiledRows(tiles, step_dtype=tiles.dtype), steps)
 
     return screened(rule, clients, like, tuned(workers, tile, backend))
 
@@ -171,7 +174,7 @@ def mix(
 
     def rule(cohort: Cohort, tiles: Tiles) -> Result:
         size = tiles.n - mixing.settle_f(cohort, f)
-        neighbourhoods = Selector(tiles).neighbourhoods(size)
+        neighbourhoods = Selector(tiles, choices=tiles.n).neighbourhoods(size)
         return mixing.mixed(cohort, average_each(tiles, neighbourhoods), neighbourhoods)
 
     return screened(rule, clients, like, tuned(workers, tile, backend))
@@ -192,8 +195,9 @@ def fedlad(
     def rule(cohort: Cohort, tiles: Tiles) -> Result:
         # Usually everyone is kept, and the pass that takes their sizes has the answer too.
         value, client_sizes = average(tiles, np.ones(tiles.n))
-        kept = find_echelon(tiles, mode, client_sizes).columns
+        kept = find_pivots(tiles, mode, client_sizes)
         if 0 < len(kept) < tiles.n:
+            del value  # Its memory serves again.
             value = average_of(tiles, kept)
         return cohort.result(value, kept)
 
@@ -213,7 +217,7 @@ def pivots(
     require_mode(mode)
 
     def rule(cohort: Cohort, tiles: Tiles) -> tuple[int, ...]:
-        return cohort.positions_of(find_echelon(tiles, mode, sizes(tiles)).columns)
+        return cohort.positions_of(find_pivots(tiles, mode, sizes(tiles)))
 
     return screened(rule, clients, like, tuned(workers, tile, backend))
 
@@ -244,8 +248,8 @@ def rref(
     tuning = tuned(workers, tile, backend)
     if mode == "exact" and (rationals := as_rationals(matrix)) is not None:
         return completed(eliminate_exact(rationals), len(rationals))
-    _, values = read_matrix(matrix, TORCH)
-    tiles = Tiles(cohort_of_rows(values.T, TORCH), tuning)
+    _, values = read_matrix(on_cpu(matrix), TORCH)
+    tiles = tiles_for(cohort_of_rows(values.T, TORCH), tuning)
     try:
         return completed(find_echelon(tiles, mode, sizes(tiles)), len(values))
     except NotFinite:

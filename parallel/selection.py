@@ -4,72 +4,69 @@ from fractions import Fraction
 
 import numpy as np
 
+from fedspec.parallel.careful import careful_distances
 from fedspec.parallel.copies import originals
-from fedspec.parallel.distances import careful_distances, estimate_distances
+from fedspec.parallel.distances import estimate_distances
+from fedspec.parallel.intrinsics import compiled
 from fedspec.parallel.tiles import Tiles
 from fedspec.reference.krum import lowest, neighbour_sums
 from fedspec.reference.layout import Array
+
+MANY_CHOICES = 200
+"""Among so many choices, close calls cost more than an estimate in float64 does."""
 
 
 class Selector:
     """Makes the choices that careful distances would, and takes those only for close calls."""
 
-    def __init__(self, tiles: Tiles) -> None:
-        self._tiles, self._estimate = tiles, estimate_distances(tiles)
+    def __init__(self, tiles: Tiles, choices: int = 1) -> None:
+        dtype = tiles.dtype if choices < MANY_CHOICES else np.dtype(np.float64)
+        self._tiles, (self._distances, *self._error) = tiles, estimate_distances(tiles, dtype)
+        self._order = self._distances.argsort(axis=1)
         self._known: dict[tuple[int, int], Fraction] = {}
         self._original: Array | None = None
 
     def lowest_scoring(self, among: Array, neighbours: int, m: int) -> Array:
         """Where the m lowest Krum scores stand within a set of clients, ascending."""
-        estimates = self._estimate.distances
-        if len(among) < self._tiles.n:
-            estimates = estimates[np.ix_(among, among)]
-        with np.errstate(over="ignore"):
-            kept, unsure = self._sort_out(neighbour_sums(estimates, neighbours), m, neighbours)
-        if 0 < (places := m - len(kept)) < len(unsure):
-            unsure = unsure[lowest(self._careful_scores(among[unsure], among, neighbours), places)]
-        return np.sort(np.concatenate([kept, unsure[:places]]))
+        scores = _estimate_scores(self._distances, self._order, among, neighbours)
+        kept, unsure = self._sort_out(scores, scores.argsort(), m, neighbours)
+        if len(unsure):
+            careful = self._careful_scores(among[unsure], among, neighbours)
+            kept = np.sort(np.concatenate([kept, unsure[lowest(careful, m - len(kept))]]))
+        return kept
 
     def neighbourhoods(self, size: int) -> Array:
         """For each client, the `size` clients nearest to it, ascending."""
-        sorted_out = [self._sort_out(own, size) for own in self._estimate.distances]
-        doubts = [unsure if len(kept) + len(unsure) > size else [] for kept, unsure in sorted_out]
-        chosen = []
-        for (kept, unsure), careful in zip(sorted_out, self._careful(doubts), strict=True):
-            nearer = unsure[lowest(careful, size - len(kept))] if len(careful) else unsure
-            chosen.append(np.sort(np.concatenate([kept, nearer])))
+        rows = zip(self._distances, self._order, strict=True)
+        chosen, doubts = map(list, zip(*(self._sort_out(*row, size) for row in rows), strict=True))
+        for row, careful in enumerate(self._careful(doubts)):
+            if len(careful):
+                nearer = doubts[row][lowest(careful, size - len(chosen[row]))]
+                chosen[row] = np.sort(np.concatenate([chosen[row], nearer]))
         return np.array(chosen)
 
-    def _sort_out(self, estimates: Array, m: int, terms: int = 1) -> tuple[Array, Array]:
-        """Which sums of distances are surely among the m lowest, and which may be."""
-        if m == len(estimates):
-            return np.arange(m), np.arange(0)
-        _, relative, absolute, ceiling = self._estimate
-        with np.errstate(over="ignore"):
-            at_most = estimates * (1 + relative) + terms * absolute
-            at_least = np.minimum(estimates, ceiling) * (1 - relative) - terms * absolute
-        surely_in = at_most < np.partition(at_least, m)[m]
-        surely_out = at_least > np.partition(at_most, m - 1)[m - 1]
-        return np.flatnonzero(surely_in), np.flatnonzero(~surely_in & ~surely_out)
+    def _sort_out(self, sums: Array, order: Array, m: int, terms: int = 1) -> tuple[Array, Array]:
+        relative, absolute, ceiling = self._error
+        return _sort_out(sums, order, m, relative, terms * absolute, ceiling)
 
     def _careful_scores(self, rows: Array, among: Array, neighbours: int) -> Array:
         """Values that rank the given clients as their scores do. Copies are scored once."""
         distinct, which = np.unique(self._originals()[rows], return_inverse=True)
         if len(distinct) == 1:
             return which
-        near: list[Array | list[int]] = [[] for _ in range(self._tiles.n)]
+        near = [among[:0]] * self._tiles.n
         for row in distinct:
-            candidates = self._sort_out(self._estimate.distances[row, among], neighbours + 1)
-            near[row] = among[np.concatenate(candidates)]
+            own = self._distances[row, among]
+            near[row] = among[np.concatenate(self._sort_out(own, own.argsort(), neighbours + 1))]
         careful = self._careful(near)
         return np.array(
             [neighbour_sums(careful[row][np.newaxis], neighbours)[0] for row in distinct]
         )[which]
 
-    def _careful(self, others: list[Array | list[int]]) -> list[Array]:
+    def _careful(self, others: list[Array]) -> list[Array]:
         """The careful distances from each client to its list of others, in one pass at most."""
         if not any(map(len, others)):
-            return [np.empty(0)] * len(others)
+            return []
         original = self._originals().tolist()
         pairs = [
             [(min(original[i], original[j]), max(original[i], original[j])) for j in own]
@@ -82,6 +79,37 @@ class Selector:
 
     def _originals(self) -> Array:
         if self._original is None:
-            everyone = np.arange(self._tiles.n)
-            self._original = originals(self._tiles, everyone, self._estimate.distances)
+            self._original = originals(self._tiles, self._distances)
         return self._original
+
+
+@compiled
+def _estimate_scores(distances: Array, order: Array, among: Array, neighbours: int) -> Array:
+    """Krum's scores within a set, from rows that were sorted once for all sets."""
+    present, scores = np.zeros(len(order), np.int64), np.zeros(len(among))
+    for place in range(len(among)):
+        present[among[place]] = 1
+    for place in range(len(among)):
+        row, total, seen, rank = among[place], 0.0, 0, 0
+        while seen <= neighbours and rank < len(order):  # The client itself is seen too, at 0.
+            other = np.uint64(order[row, rank])
+            total += distances[row, other] if present[other] else 0.0
+            seen, rank = seen + present[other], rank + 1
+        scores[place] = total
+    return scores
+
+
+@compiled
+def _sort_out(
+    sums: Array, order: Array, m: int, relative: float, absolute: float, ceiling: float
+) -> tuple[Array, Array]:
+    """Which sums of distances are surely among the m lowest, and which may be."""
+    last_in = sums[order[m - 1]] * (1 + relative) + absolute
+    first_out = min(sums[order[m]], ceiling) * (1 - relative) - absolute if m < len(sums) else 0.0
+    found, sure, unsure = np.empty((2, len(sums)), np.int64), 0, 0
+    for at in range(len(sums)):
+        if m >= len(sums) or sums[at] * (1 + relative) + absolute < first_out:
+            found[0, sure], sure = at, sure + 1
+        elif min(sums[at], ceiling) * (1 - relative) - absolute <= last_in:
+            found[1, unsure], unsure = at, unsure + 1
+    return found[0, :sure], found[1, :unsure]

@@ -4,28 +4,25 @@ A kernel is called as `kernel(element, addresses, tiles, *arguments)`, where
 
 - `element` is an empty array of the stored type, from which numba picks the code to run;
 - `addresses[tensor, client]` is where that client keeps that tensor;
-- each row of `tiles` is (tensor, first element, count, first column of the flattened model).
+- each row of `tiles` is (tensor, first, stop, shift): that tensor's elements from `first` to
+  `stop`, of which element `at` is column `at + shift` of the flattened model.
 """
 
-import importlib
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fedspec.parallel.pool import POOL
-from fedspec.parallel.shared import address_of, block_holding, share, shared_array
-from fedspec.parallel.tensors import BFLOAT16, TORCH
+from fedspec.parallel.tensors import BFLOAT16
 from fedspec.parallel.threads import run_on_threads
 from fedspec.parallel.tuning import Tuning
 from fedspec.reference.cohort import Cohort, Stack
-from fedspec.reference.layout import Array, Clients, Model
-from fedspec.reference.screening import screen_layouts, screen_values
+from fedspec.reference.layout import Array, Layout
 
-Answer = TypeVar("Answer")
 Kernel = Callable[..., Any]
+Rows = Sequence[int] | Array
 Job = tuple[Array, Array]
 """An `element` and the tiles that one call of a kernel covers."""
 
@@ -35,152 +32,136 @@ ELEMENTS: dict[np.dtype[Any], Array] = {
     np.dtype(np.float16): np.empty(0, np.uint16),
     BFLOAT16: np.empty(0, np.int16),
 }
-MAX_JOBS = 64
+WIDTH = 4096
+MAX_JOBS = 32
 JOB_VALUES = 2**19
 """Handing over fewer values than this takes longer than working through them."""
 
 
-class NotFinite(Exception):
-    """A kernel met NaN or infinity, so the clients must be screened and the rule run again."""
+class Columns:
+    """What follows from a layout alone, worked out once."""
 
-    def __init__(self, sizes: Array) -> None:
-        self.sizes = sizes
+    def __init__(self, layout: Layout) -> None:
+        slots = [slot for slot in layout.slots if not slot.is_buffer]
+        self.sizes, self.dtypes = [slot.size for slot in slots], [slot.dtype for slot in slots]
+        self.starts = np.cumsum([0, *self.sizes])
+        self.dtype = np.dtype(f"f{max(4, *(dtype.itemsize for dtype in self.dtypes))}")
+
+    def by_dtype(self, tiles: Array) -> list[Job]:
+        if len(dtypes := dict.fromkeys(self.dtypes)) == 1:
+            return [(ELEMENTS[self.dtypes[0]], tiles)]
+        groups = [
+            (ELEMENTS[dtype], tiles[np.array([own == dtype for own in self.dtypes])[tiles[:, 0]]])
+            for dtype in dtypes
+        ]
+        return [(element, own) for element, own in groups if len(own)]
+
+
+columns_of = lru_cache(maxsize=32)(Columns)
 
 
 class Tiles:
+    """Runs kernels on this process's threads."""
+
     def __init__(self, cohort: Cohort, tuning: Tuning) -> None:
-        self.cohort, self.tuning = cohort, tuning
-        self.n, self.d = len(cohort), cohort.layout.size
-        slots = [slot for slot in cohort.layout.slots if not slot.is_buffer]
-        self._tensors = tuple((slot.size, slot.dtype) for slot in slots)
-        self.dtype = np.dtype(f"f{max(4, *(slot.dtype.itemsize for slot in slots))}")
-        self._on_processes = tuning.backend == "processes"
+        self.cohort, self.tuning, self.columns = cohort, tuning, columns_of(cohort.layout)
+        self.n, self.d, self.dtype = len(cohort), cohort.layout.size, self.columns.dtype
+        self._locate()
+
+    def _locate(self) -> None:
         # These references keep alive the memory that the addresses point into.
-        self._stacks = [_contiguous(stack) for stack in cohort.parameters]
-        self.addresses = np.array([_addresses(stack) for stack in self._stacks])
+        self._stacks = [_contiguous(stack) for stack in self.cohort.parameters]
+        self.addresses = _addresses(self._stacks)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         """An array for kernels to write into."""
-        return shared_array(shape, dtype) if self._on_processes else np.empty(shape, dtype)
+        return np.empty(shape, dtype)
 
     def readable(self, array: Array) -> Array:
         """An array that kernels read, placed so that it is not sent again with each job."""
-        return share(array) if self._on_processes else np.ascontiguousarray(array)
+        return np.ascontiguousarray(array)
 
     def private(self, array: Array) -> Array:
-        """What kernels wrote into `empty`, as an ordinary array for the caller to keep."""
-        return array.copy() if self._on_processes else array
+        """What kernels wrote into `empty`, for the caller to keep."""
+        return array
+
+    def to_numpy(self, array: Array) -> Array:
+        return array
+
+    def on_cpu(self) -> "Tiles":
+        return self
 
     def map(
         self,
         kernel: Kernel,
         *arguments: Any,
-        width: int,
-        rows: Sequence[int] | Array | None = None,
+        rows: Rows | None = None,
+        width: int = WIDTH,
         most_jobs: int = MAX_JOBS,
+        effort: int = 1,
     ) -> list[Any]:
         """Run a kernel over all the columns of the given clients, and list each job's result.
 
+        `effort` is how many times longer the kernel takes over a value than reading it does.
         The jobs depend on the shapes and the tile width alone, never on the workers or the backend.
         """
         if self.tuning.tile is None:
             values = self.d * (self.n if rows is None else len(rows))
-            most_jobs = min(most_jobs, 1 + values // JOB_VALUES)
-        jobs = _plan(self._tensors, min(self.tuning.tile or width, self.d), most_jobs)
-        chosen = _choose(self.addresses, rows)
-        if not self._on_processes:
-            tasks = [(kernel, (element, chosen, tiles, *arguments)) for element, tiles in jobs]
-            return run_on_threads(tasks, self.tuning.workers)
-        # Compile here, once, so that the workers find the kernel on disk.
-        for element, tiles in {element.dtype: (element, tiles) for element, tiles in jobs}.values():
-            kernel(element, chosen, tiles[:0], *arguments)
-        memory, offsets = self._shared
-        common = (kernel.__module__, kernel.__name__, memory, _choose(offsets, rows), arguments)
-        return POOL.run([(_in_worker, (*common, job)) for job in jobs], self.tuning.workers)
+            most_jobs = min(most_jobs, 1 + effort * values // JOB_VALUES)
+        jobs = _plan(self.columns, min(self.tuning.tile or width, self.d), most_jobs)
+        return self._run(kernel, jobs, rows, arguments)
 
-    def at_columns(self, kernel: Kernel, columns: Array, *arguments: Any) -> None:
-        """Run a kernel here and now on a few columns, which it sees numbered from 0."""
-        tensor = np.searchsorted(self.starts, columns, side="right") - 1
-        first, number = columns - self.starts[tensor], np.arange(len(columns))
-        tiles = np.stack([tensor, first, np.ones_like(first), number], axis=1)
-        for element, own in _by_dtype(self._tensors, tiles):
-            kernel(element, self.addresses, own, *arguments)
+    def _run(
+        self, kernel: Kernel, jobs: list[Job], rows: Rows | None, arguments: tuple[Any, ...]
+    ) -> list[Any]:
+        chosen = choose(self.addresses, rows)
+        if len(jobs) == 1:
+            return [kernel(jobs[0][0], chosen, jobs[0][1], *arguments)]
+        tasks = [(kernel, (element, chosen, tiles, *arguments)) for element, tiles in jobs]
+        return run_on_threads(tasks, self.tuning.workers)
 
-    @cached_property
-    def starts(self) -> Array:
-        """The first column of each tensor, and then d."""
-        return np.cumsum([0, *(size for size, _ in self._tensors)])
-
-    @cached_property
-    def _shared(self) -> tuple[Array, Array]:
-        """Shared bytes that hold every client, and the addresses as offsets into them."""
-        used = self.addresses[[size > 0 for size, _ in self._tensors]]
-        if block := block_holding(used.min(), used.max()):
-            return np.asarray(block.memory(), np.uint8), self.addresses - block.start
-        lengths = [-(-size * dtype.itemsize // 8) * 8 for size, dtype in self._tensors]
-        offsets = np.cumsum([0, *lengths[:-1]])[:, np.newaxis] + sum(lengths) * np.arange(self.n)
-        memory = shared_array(self.n * sum(lengths), np.uint8)
-        for stack, places in zip(self._stacks, offsets, strict=True):
-            for tensor, place in zip(stack, places, strict=True):
-                memory[place : place + tensor.nbytes] = tensor.reshape(-1).view(np.uint8)
-        return memory, offsets
+    def at_columns(self, kernel: Kernel, columns: Array) -> Array:
+        """The (n, len(columns)) array that a kernel copies here and now, from one tile a column."""
+        tiles, out = np.empty((len(columns), 4), np.int64), np.empty((self.n, len(columns)))
+        tiles[:, 0] = tensor = self.columns.starts.searchsorted(columns, side="right") - 1
+        tiles[:, 1] = first = columns - self.columns.starts[tensor]
+        tiles[:, 2], tiles[:, 3] = first + 1, np.arange(len(columns)) - first
+        for element, own in self.columns.by_dtype(tiles):
+            kernel(element, self.addresses, own, out)
+        return out
 
 
-def screened(
-    rule: Callable[[Cohort, Tiles], Answer], clients: Clients, like: Model, tuning: Tuning
-) -> Answer:
-    """Run a rule, whose first pass also screens the values, and again if that rejects anyone."""
-    cohort = screen_layouts(clients, like, TORCH)
-    try:
-        return rule(cohort, Tiles(cohort, tuning))
-    except NotFinite as found:
-        cohort = screen_values(cohort, np.isfinite(found.sizes))
-    return rule(cohort, Tiles(cohort, tuning))
-
-
-def _in_worker(
-    module: str, name: str, memory: Array, offsets: Array, arguments: tuple[Any, ...], job: Job
-) -> Any:
-    kernel = getattr(importlib.import_module(module), name)
-    return kernel(job[0], offsets + address_of(memory), job[1], *arguments)
-
-
-def _choose(addresses: Array, rows: Sequence[int] | Array | None) -> Array:
+def choose(addresses: Array, rows: Rows | None) -> Array:
     return addresses if rows is None else addresses.take(rows, axis=1)
 
 
 def _contiguous(stack: Stack) -> Stack:
     """The stack with each client's tensor in C order, copied only where it is not."""
     if isinstance(stack, np.ndarray):
-        return stack if stack[0].flags.c_contiguous and stack.flags.aligned else stack.copy()
-    return [t if t.flags.c_contiguous and t.flags.aligned else t.copy() for t in stack]
+        return stack if stack[0].flags.c_contiguous else stack.copy()
+    return [tensor if tensor.flags.c_contiguous else tensor.copy() for tensor in stack]
 
 
-def _addresses(stack: Stack) -> Array:
-    if isinstance(stack, np.ndarray):
-        return address_of(stack) + stack.strides[0] * np.arange(len(stack))
-    return np.array([address_of(tensor) for tensor in stack])
+def _addresses(stacks: list[Stack]) -> Array:
+    if isinstance(rows := stacks[0], np.ndarray):  # Only the rows of one array come like this.
+        return _steps(len(rows), rows.strides[0]) + rows.ctypes.data
+    return np.array([[tensor.ctypes.data for tensor in stack] for stack in stacks])
 
 
 @lru_cache(maxsize=32)
-def _plan(tensors: tuple[tuple[int, np.dtype[Any]], ...], width: int, most_jobs: int) -> list[Job]:
-    pieces, column = [], 0
-    for tensor, (size, _) in enumerate(tensors):
+def _steps(n: int, stride: int) -> Array:
+    return stride * np.arange(n)[np.newaxis]
+
+
+@lru_cache(maxsize=64)
+def _plan(columns: Columns, width: int, most_jobs: int) -> list[Job]:
+    pieces = []
+    for tensor, (size, start) in enumerate(zip(columns.sizes, columns.starts, strict=False)):
         first = np.arange(0, size, width)
-        count = np.minimum(width, size - first)
-        pieces.append(np.stack([np.full_like(first, tensor), first, count, column + first], axis=1))
-        column += size
+        fields = np.broadcast_arrays(tensor, first, np.minimum(first + width, size), start)
+        pieces.append(np.stack(fields, axis=1))
     return [
         (element, job)
-        for element, tiles in _by_dtype(tensors, np.concatenate(pieces))
+        for element, tiles in columns.by_dtype(np.concatenate(pieces))
         for job in np.array_split(tiles, min(most_jobs, len(tiles)))
     ]
-
-
-def _by_dtype(tensors: tuple[tuple[int, np.dtype[Any]], ...], tiles: Array) -> list[Job]:
-    dtypes = dict.fromkeys(dtype for _, dtype in tensors)
-    groups = [
-        (ELEMENTS[dtype], tiles[np.array([own == dtype for _, own in tensors])[tiles[:, 0]]])
-        for dtype in dtypes
-    ]
-    return [(element, own) for element, own in groups if len(own)]

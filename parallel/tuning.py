@@ -1,8 +1,7 @@
 """The settings that change how fast a result comes, never what it is."""
 
 import os
-from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from fedspec.parallel.threads import MAX_WORKERS
 from fedspec.reference.errors import BadParameter
@@ -18,8 +17,7 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
-@dataclass(frozen=True)
-class Tuning:
+class Tuning(NamedTuple):
     workers: int
     tile: int | None
     backend: Backend

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import compress
+from operator import not_
 
 import numpy as np
 
@@ -36,13 +37,9 @@ class Cohort:
     def submitted(self) -> int:
         return len(self.positions) + len(self.rejected)
 
-    @cached_property
+    @property
     def parameters(self) -> list[Stack]:
-        return self._stacks(buffers=False)
-
-    def _stacks(self, buffers: bool) -> list[Stack]:
-        slots = zip(self.layout.slots, self.stacks, strict=True)
-        return [stack for slot, stack in slots if slot.is_buffer == buffers]
+        return [*compress(self.stacks, map(not_, self.layout.buffers))]
 
     def matrix(self) -> Array:
         """The (n, d) float64 matrix of flattened clients, one a row."""
@@ -64,18 +61,19 @@ class Cohort:
         )
 
     def positions_of(self, rows: Iterable[int]) -> tuple[int, ...]:
-        return tuple(self.positions[row] for row in sorted(rows))
+        return tuple([self.positions[row] for row in sorted(rows)])
 
     def result(
         self, vector: Array, kept: Iterable[int] | None = None, f: int | None = None
     ) -> Result:
         """The result whose parameters are `vector`, having admitted the rows `kept` (or all)."""
+        kept = kept.tolist() if isinstance(kept, np.ndarray) else kept
         rows = range(len(self)) if kept is None else list(kept)
         return Result(self.model(vector, rows), self.positions_of(rows), self.rejected, f)
 
     def model(self, vector: Array, rows: Sequence[int] | Array) -> Model:
         """The model whose parameters are `vector`, with the buffers of the given rows."""
-        buffers = [_lower_median(stack, rows) for stack in self._stacks(buffers=True)]
+        buffers = [_lower_median(own, rows) for own in compress(self.stacks, self.layout.buffers)]
         return pack(vector, buffers, self.layout, self.template, self.codec)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedspec.reference.layout import Array, Clients, Model
+from fedspec.reference.offsets import Offsets
 from fedspec.reference.preconditions import whole_number
 from fedspec.reference.result import Result
 from fedspec.reference.rows import Rows
@@ -53,22 +54,21 @@ def geometric_median_of(rows: Rows, steps: int | None) -> Result:
         return rows.cohort.result(offsets.origin)
     # Measured from the start and in radii, every number is of moderate size.
     reach = np.minimum(offsets.lengths_in(radius), FAR)
-    points = reach[:, np.newaxis] * offsets.coordinates()
-    weights = converge(points) if steps is None else iterate(points, steps)
+    weights = converge(offsets.points(reach)) if steps is None else iterate(offsets, reach, steps)
     return rows.cohort.result(offsets.step(weights * reach / weights.sum(), unit=radius))
 
 
-def weiszfeld_weights(points: Array, z: Array) -> Array:
-    weights: Array = 1 / np.maximum(SMOOTHING, np.linalg.norm(points - z, axis=1))
+def weiszfeld_weights(distances: Array) -> Array:
+    weights: Array = 1 / np.maximum(SMOOTHING, distances)
     return weights
 
 
-def iterate(points: Array, steps: int) -> Array:
+def iterate(offsets: Offsets, reach: Array, steps: int) -> Array:
     """The weights of the last of that many steps from the origin."""
-    z = np.zeros(points.shape[1])
-    for _ in range(steps):
-        weights = weiszfeld_weights(points, z)
-        z = weights @ points / weights.sum()
+    distances_from_mean = offsets.distances_from_mean(reach, uses=steps - 1)
+    weights = weiszfeld_weights(reach)
+    for _ in range(steps - 1):
+        weights = weiszfeld_weights(distances_from_mean(weights / weights.sum()))
     return weights
 
 
@@ -77,7 +77,7 @@ def converge(points: Array) -> Array:
     z = previous = np.zeros(points.shape[1])
     streak = 0
     for _ in range(MAX_STEPS):
-        weights = weiszfeld_weights(points, z)
+        weights = weiszfeld_weights(np.linalg.norm(points - z, axis=1))
         pull = weights @ (points - z)
         if np.linalg.norm(pull) <= TOLERANCE * len(points):
             break

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ Model = Any
 """A bare array, a mapping of arrays, or a list of arrays."""
 Clients = Any
 """An (n, d) array with one client a row, or a list of models."""
+Form = Literal["bare array", "mapping", "list"]
 
 
 class Slot(NamedTuple):
@@ -42,8 +43,12 @@ class Slot(NamedTuple):
 class Layout:
     """The keys, shapes and dtypes of a model. A mapping's slots are sorted by key."""
 
-    form: Literal["bare array", "mapping", "list"]
+    form: Form
     slots: tuple[Slot, ...]
+
+    @cached_property
+    def buffers(self) -> tuple[bool, ...]:
+        return tuple(slot.is_buffer for slot in self.slots)
 
     @cached_property
     def size(self) -> int:
@@ -97,19 +102,24 @@ def is_array(thing: Any) -> bool:
 def unpack(model: Model, codec: Codec = NUMPY) -> tuple[Layout, list[Array]]:
     """A model's layout, and its tensors in that layout's order."""
     if isinstance(model, Mapping):
-        keys = sorted(model, key=str)
-        tensors = [codec.read(model[key]) for key in keys]
-        return Layout("mapping", _slots(keys, tensors)), tensors
-    if isinstance(model, list | tuple) and any(map(is_array, model)):
-        tensors = [codec.read(tensor) for tensor in model]
-        return Layout("list", _slots(range(len(model)), tensors)), tensors
+        return _unpacked("mapping", {key: model[key] for key in sorted(model, key=str)}, codec)
+    if isinstance(model, (list, tuple)) and any(map(is_array, model)):
+        return _unpacked("list", dict(enumerate(model)), codec)
     array = codec.read(model)
-    tensors = [array.astype(np.float64) if array.dtype.kind in "biu" else array]
-    return Layout("bare array", _slots([None], tensors)), tensors
+    array = array.astype(np.float64) if array.dtype.kind in "biu" else array
+    return layout_of("bare array", (None, array.shape, array.dtype)), [array]
 
 
-def _slots(keys: Sequence[Hashable], tensors: Sequence[Array]) -> tuple[Slot, ...]:
-    return tuple(Slot(key, t.shape, t.dtype) for key, t in zip(keys, tensors, strict=True))
+def _unpacked(form: Form, model: dict[Any, Any], codec: Codec) -> tuple[Layout, list[Array]]:
+    tensors = [*map(codec.read, model.values())]
+    slots = [(key, own.shape, own.dtype) for key, own in zip(model, tensors, strict=True)]
+    return layout_of(form, *slots), tensors
+
+
+@lru_cache(maxsize=32)
+def layout_of(form: Form, *slots: tuple[Hashable, tuple[int, ...], np.dtype[Any]]) -> Layout:
+    """The same object for every client and every round, so that its facts are worked out once."""
+    return Layout(form, tuple(Slot(*slot) for slot in slots))
 
 
 def pack(

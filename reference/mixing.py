@@ -1,5 +1,7 @@
 """Nearest-neighbour mixing, a step to take before another rule."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from fedspec.reference.cohort import Cohort
@@ -46,7 +48,7 @@ def settle_f(cohort: Cohort, f: int) -> int:
     return BOUND.settle(cohort, f)
 
 
-def mixed(cohort: Cohort, means: Array, neighbourhoods: Array) -> Result:
+def mixed(cohort: Cohort, means: Iterable[Array], neighbourhoods: Array) -> Result:
     pairs = zip(means, neighbourhoods, strict=True)
     models = [cohort.model(mean, neighbours) for mean, neighbours in pairs]
     f = len(cohort) - neighbourhoods.shape[1]

@@ -1,5 +1,6 @@
 """Clients as seen from one point: how far each is, and in which direction."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -41,6 +42,15 @@ class Offsets:
     def coordinates(self) -> Array:
         """The directions in any orthonormal basis that spans them."""
         return self.directions
+
+    def points(self, reach: Array) -> Array:
+        """pᵢ = reachᵢ·ûᵢ, in those coordinates."""
+        return np.asarray(reach[:, np.newaxis] * self.coordinates())
+
+    def distances_from_mean(self, reach: Array, uses: int) -> Callable[[Array], Array]:
+        """The map from shares s to each ‖pᵢ − Σ sⱼ·pⱼ‖, which will be used so many times."""
+        points = self.points(reach)
+        return lambda shares: np.linalg.norm(points - shares @ points, axis=1)
 
     def cosine_distances(self) -> Array:
         """1 − cos between every two directions, where a cosine with a zero vector is 0.

@@ -15,6 +15,7 @@ from fedspec.reference.layout import (
     Layout,
     Model,
     is_array,
+    layout_of,
     unpack,
     unpack_argument,
 )
@@ -48,18 +49,19 @@ def screen_values(cohort: Cohort, finite: Array) -> Cohort:
 
 def screen_layouts(clients: Clients, like: Model = None, codec: Codec = NUMPY) -> Cohort:
     """The first half of `screen`, which reads no values and copies no float tensor."""
-    if isinstance(clients, Mapping | str | bytes) or not isinstance(clients, Iterable):
+    if stacked := is_array(clients):
+        if len(clients.shape) < 2 and clients.shape != (0,):
+            raise _not_a_matrix()
+    elif isinstance(clients, Mapping | str | bytes) or not isinstance(clients, Iterable):
         raise BadInput(
             f"clients is a {type(clients).__name__}. Pass an (n, d) array or a list of models."
         )
-    if not is_array(clients):
+    else:
         clients = list(clients)
-    elif len(shape := getattr(clients, "shape", ())) < 2 and shape != (0,):
-        raise _not_a_matrix()
     if len(clients) == 0:
         raise NoClients("There are no clients. Pass at least one.")
     require_at_most(MAX_CLIENTS, len(clients), "fedspec")
-    if is_array(clients) and like is None:
+    if stacked and like is None:
         return cohort_of_rows(clients, codec)
     return _screen_models(list(clients), like, codec)
 
@@ -67,7 +69,8 @@ def screen_layouts(clients: Clients, like: Model = None, codec: Codec = NUMPY) -
 def cohort_of_rows(array: Clients, codec: Codec) -> Cohort:
     """The rows of one array, which cannot differ in layout."""
     _, (stack,) = unpack_argument(array, "clients", codec)
-    return Cohort(unpack(stack[0], codec)[0], array, codec, [stack], range(len(stack)), {})
+    layout = layout_of("bare array", (None, stack.shape[1:], stack.dtype))
+    return Cohort(layout, array, codec, [stack], range(len(stack)), {})
 
 
 def _screen_models(models: list[Model], like: Model, codec: Codec) -> Cohort:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from fedspec import parallel
-from fedspec.parallel import shared, tiles
+from fedspec.parallel import processes, shared
 from fedspec.parallel.pool import POOL
 from fedspec.parallel.worker import Worker, WorkerDied
 
@@ -44,10 +44,10 @@ def test_workers_persist():
 
 def test_clients_in_shared_memory_are_read_in_place():
     rows = shared.share(np.arange(12.0).reshape(3, 4))
-    with mock.patch.object(tiles, "shared_array", wraps=shared.shared_array) as allocate:
+    with mock.patch.object(processes, "shared_array", wraps=shared.shared_array) as allocate:
         value = parallel.median(list(rows[::-1]), tile=1, backend="processes").value
     assert value.tolist() == [4, 5, 6, 7]
-    assert [call.args[0] for call in allocate.call_args_list] == [4]
+    assert [call.args[0] for call in allocate.call_args_list] == [(4,)]
 
 
 def test_shared_memory_outlives_a_worker_that_read_it():

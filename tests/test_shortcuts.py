@@ -32,10 +32,10 @@ def spy(module, name):
     ],
     ids=["independent", "copy", "zero", "combination", "late copy", "late combination"],
 )
-def test_only_suspects_need_the_full_elimination(mode, last, eliminates, kept):
+def test_only_suspects_need_more_than_the_sample(mode, last, eliminates, kept):
     rows = np.random.default_rng(0).integers(-99, 99, (8, 20_000)).astype(np.float32)
     rows[7] = last(rows)
-    with spy(echelon, f"eliminate_{mode}") as elimination:
+    with spy(echelon, "eliminate_exact" if mode == "exact" else "settle_suspects") as elimination:
         assert parallel.pivots(rows, mode) == tuple(range(kept))
     assert elimination.called == eliminates
 

@@ -7,7 +7,14 @@ import pytest
 import torch
 
 from fedspec import models, parallel, reference
+from fedspec.parallel import tensors
 from fedspec.reference.registry import RULES
+
+
+@pytest.fixture(params=["kernels", "torch form"])
+def _either_form(request, monkeypatch):
+    if request.param == "torch form":
+        monkeypatch.setattr(tensors, "DEVICES", {"cpu"})
 
 
 def call(implementation, rule, clients, **tuning):
@@ -19,6 +26,7 @@ def call(implementation, rule, clients, **tuning):
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("backend", ["threads", "processes"])
+@pytest.mark.usefixtures("_either_form")
 def test_a_tensor_gives_a_tensor_of_its_dtype(rule, dtype, backend):
     rows = torch.randn(9, 50, generator=torch.Generator().manual_seed(0)).to(dtype)
     rows[2, 40], rows[5] = torch.inf, rows[0]
@@ -27,7 +35,9 @@ def test_a_tensor_gives_a_tensor_of_its_dtype(rule, dtype, backend):
     assert (result.kept, result.rejected) == (expected.kept, expected.rejected)
     assert result.value.dtype == dtype
     error = result.value.double().numpy() - expected.value
-    assert (abs(error) <= torch.finfo(dtype).eps * abs(expected.value)).all()
+    # Only the geometric median sums in an order of its own, and so has float64 rounding of its own.
+    own = 1e-14 if rule == "geometric_median" else 0
+    assert (abs(error) <= torch.finfo(dtype).eps * abs(expected.value) + own).all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -39,6 +49,7 @@ def test_every_finite_half_precision_value_is_read_exactly(dtype):
 
 
 @pytest.mark.parametrize("rule", RULES)
+@pytest.mark.usefixtures("_either_form")
 def test_state_dicts_load_back_into_the_network(rule):
     networks = [models.cnn((1, 8, 8), 3).to(memory_format=torch.channels_last) for _ in range(7)]
     generator = torch.Generator().manual_seed(0)
@@ -56,6 +67,7 @@ def test_state_dicts_load_back_into_the_network(rule):
     networks[0].load_state_dict(value)
 
 
+@pytest.mark.usefixtures("_either_form")
 def test_bfloat16_is_unlike_float32_and_a_sparse_tensor_is_unreadable():
     good = torch.ones(2)
     result = parallel.mean([good, good.bfloat16(), good.to_sparse(), good])
@@ -72,4 +84,5 @@ def test_models_are_not_stacked_into_a_copy(rule):
     call(parallel, rule, states, workers=2)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 2 * (2 * size * 4)
+    # Beside its result, the geometric median holds its start in float64.
+    assert peak < (3.2 if rule == "geometric_median" else 2) * (2 * size * 4)

@@ -1,0 +1,77 @@
+"""Screening at no cost: a rule's first pass over the values also finds each client's size."""
+
+from collections.abc import Callable
+from functools import reduce
+from math import inf
+from typing import TypeVar
+
+import numpy as np
+
+from fedspec.parallel.intrinsics import inlined
+from fedspec.parallel.memory import load, store
+from fedspec.parallel.tensors import TORCH, Resident
+from fedspec.parallel.tiles import Tiles
+from fedspec.parallel.tuning import Tuning
+from fedspec.parallel.vectors import LANES, larger_size, largest_size, magnitudes
+from fedspec.reference.cohort import Cohort
+from fedspec.reference.layout import Array, Clients, Model
+from fedspec.reference.screening import screen_layouts, screen_values
+
+Answer = TypeVar("Answer")
+
+
+class NotFinite(Exception):
+    """A kernel met NaN or infinity, so the clients must be screened and the rule run again."""
+
+    def __init__(self, sizes: Array) -> None:
+        self.sizes = sizes
+
+
+def screened(
+    rule: Callable[[Cohort, Tiles], Answer], clients: Clients, like: Model, tuning: Tuning
+) -> Answer:
+    """Run a rule, whose first pass also screens the values, and again if that rejects anyone."""
+    cohort = screen_layouts(clients, like, TORCH)
+    try:
+        return rule(cohort, tiles_for(cohort, tuning))
+    except NotFinite as found:
+        cohort = screen_values(cohort, np.isfinite(found.sizes))
+    return rule(cohort, tiles_for(cohort, tuning))
+
+
+def tiles_for(cohort: Cohort, tuning: Tuning) -> Tiles:
+    """The clients where they lie. The other forms are slow to import, and often not needed."""
+    if Resident.among(cohort.parameters):
+        from fedspec.parallel.device import DeviceTiles
+
+        return DeviceTiles(cohort, tuning)
+    if tuning.backend == "processes":
+        from fedspec.parallel.processes import SharedTiles
+
+        return SharedTiles(cohort, tuning)
+    return Tiles(cohort, tuning)
+
+
+@inlined
+def note_size(lanes: Array, client: int, values: Array) -> None:
+    store(lanes, client * LANES, larger_size(load(lanes, client * LANES), magnitudes(values)))
+
+
+@inlined
+def noted_sizes(lanes: Array, n: int) -> Array:
+    """Each client's largest magnitude, with NaN as infinity, and then the largest of them all."""
+    sizes, largest = np.empty(n + 1), 0.0
+    for client in range(n):
+        size = largest_size(load(lanes, client * LANES))
+        sizes[client] = size if size < inf else inf
+        largest = sizes[client] if sizes[client] > largest else largest
+    sizes[n] = largest
+    return sizes
+
+
+def finite_sizes(parts: list[Array]) -> Array:
+    """The jobs' `noted_sizes` as one. Raises `NotFinite` unless all are finite."""
+    sizes = reduce(np.maximum, parts)
+    if sizes[-1] == inf:
+        raise NotFinite(sizes[:-1])
+    return sizes

@@ -1,0 +1,173 @@
+"""The kernels' own shortcuts, each forced beside its fallback and held to the reference."""
+
+import tracemalloc
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedspec import parallel, reference
+from fedspec.parallel import averages, echelon, offsets, processes, selection, suspects
+from fedspec.parallel.network import HELD, STAGES, network
+from fedspec.parallel.vectors import LANES
+from fedspec.properties.strategies import GENERATORS
+from fedspec.reference.numerical import eliminate_numerical
+
+
+def spy(owner, name):
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+def trained(generator, n, d):
+    return (generator.normal(size=d) + 0.1 * generator.normal(size=(n, d))).astype(np.float32)
+
+
+def with_combinations(generator, n, d, noise=0.0):
+    rows = trained(generator, n, d)
+    for row in range(2, n):
+        if generator.random() < 0.5 or row == n - 1:
+            terms = generator.choice(row, generator.integers(2, min(row, 4) + 1), replace=False)
+            mixture = generator.dirichlet(np.ones(len(terms))) @ rows[terms]
+            rows[row] = mixture + noise * generator.normal(size=d)
+    return rows
+
+
+@pytest.mark.parametrize("n", [17, 31, 33, 48, 65, 129, 256, 300, 513, 1100, 4200])
+def test_the_network_sorts_every_place_that_is_asked_for(n):
+    values = np.random.default_rng(n).permuted(np.tile(np.arange(n), (8, 1)), axis=1).T
+    for trim in (0, n // 3, (n - 1) // 2):
+        rows, steps = np.vstack([values, np.full(8, n)]), network(n, trim)
+        for *places, mask in steps.tolist():
+            held = list(rows[np.array(places) // LANES])
+            for low, high in (p for bit, own in enumerate(STAGES) if mask >> bit & 1 for p in own):
+                both = held[low], held[high]
+                held[low], held[high] = np.minimum(*both), np.maximum(*both)
+            rows[np.array(places) // LANES] = held
+        assert (np.arange(trim, n - trim) == rows[trim : n - trim].T).all()
+        assert steps.shape[1] == HELD + 1
+
+
+@settings(max_examples=40)
+@given(GENERATORS, st.integers(3, 40), st.sampled_from([1, 31, 33, 513, 4097, 9000]), st.data())
+def test_every_length_of_tail_gives_the_reference_bits(generator, n, d, data):
+    rows = trained(generator, n, d).astype(data.draw(st.sampled_from(["f4", "f8", "f2"])))
+    tile = data.draw(st.sampled_from([None, 32, 600, 5000]))
+    for rule, arguments in [
+        ("mean", [generator.integers(1, 900, n)]),
+        ("trimmed_mean", [n // 3]),
+        ("multi_krum", [(n - 3) // 2]),
+        ("bulyan", [(n - 3) // 4]),
+        ("mix", [n // 3]),
+    ]:
+        wide = rows.astype(np.float32) if rows.itemsize == 2 else rows
+        expected = np.array(getattr(reference, rule)(wide, *arguments).value, rows.dtype)
+        assert np.array_equal(getattr(parallel, rule)(rows, *arguments, tile=tile).value, expected)
+
+
+@pytest.mark.parametrize(
+    ("rule", "arguments"), [("mean", []), ("trimmed_mean", [1]), ("bulyan", [1]), ("mix", [1])]
+)
+@pytest.mark.parametrize("huge", [False, True])
+def test_only_columns_that_overflow_are_left_to_the_reference(rule, arguments, huge):
+    rows = np.random.default_rng(0).uniform(0.5, 1, (9, 100))
+    rows[:, [3, 70]] *= 1.7e308 if huge else 1e300
+    with spy(averages, "gather") as mend:
+        value = getattr(parallel, rule)(rows, *arguments, tile=40).value
+    assert np.array_equal(value, getattr(reference, rule)(rows, *arguments).value)
+    assert {tuple(call.args[1]) for call in mend.call_args_list} == ({(3, 70)} if huge else set())
+
+
+@settings(max_examples=40)
+@given(GENERATORS, st.integers(3, 24), st.sampled_from([0, 4, 16]), st.sampled_from([None, 50]))
+def test_combinations_are_dropped_on_the_reference_pivot_rows(generator, n, panel, tile):
+    rows = with_combinations(generator, n, 700)
+    expected = eliminate_numerical(rows.T, float(np.finfo(np.float32).eps))
+    with (
+        mock.patch.object(suspects, "PANEL_ROWS", panel),
+        spy(suspects, "gather") as pivot_rows,
+        spy(echelon, "eliminate_numerical") as full,
+    ):
+        assert list(parallel.pivots(rows, tile=tile)) == expected.columns
+    assert not full.called
+    assert [int(call.args[1][0]) for call in pivot_rows.call_args_list] == expected.rows
+
+
+@settings(max_examples=60)
+@given(GENERATORS, st.floats(-6.5, -4.5), st.sampled_from([0, 4]))
+def test_a_wrong_guess_near_the_threshold_is_put_right(generator, exponent, panel):
+    rows = with_combinations(generator, 12, 400, noise=10**exponent)
+    with mock.patch.object(suspects, "PANEL_ROWS", panel):
+        assert parallel.pivots(rows) == reference.pivots(rows)
+
+
+def test_a_late_difference_takes_a_second_attempt_and_no_copy():
+    rows = with_combinations(np.random.default_rng(0), 8, 20_000)
+    rows[7, -2] += 1
+    with spy(suspects._Check, "decisions") as attempt, spy(echelon, "eliminate_numerical") as full:
+        assert parallel.pivots(rows) == reference.pivots(rows)
+    assert (attempt.call_count, full.called) == (2, False)
+
+
+@pytest.mark.parametrize("doubt", ["tied pivot rows", "at the threshold", "float64"])
+def test_a_doubt_about_suspects_brings_the_full_elimination(doubt):
+    rows = np.random.default_rng(0).uniform(-1, 1, (3, 500))
+    rows = rows if doubt == "float64" else rows.astype(np.float32)
+    rows[:, 7], rows[:, 9], rows[:, 11] = [8, 0, 0], [0, 8, 0], 0
+    if doubt == "tied pivot rows":
+        rows[1, 300], rows[0, 300] = -8, 0
+    rows[2] = rows[0] + rows[1]
+    if doubt == "at the threshold":
+        rows[2, 11] = 8 * np.finfo(np.float32).eps * 24
+    with spy(echelon, "eliminate_numerical") as full:
+        assert parallel.pivots(rows) == reference.pivots(rows)
+    assert full.called
+
+
+@settings(max_examples=20)
+@given(GENERATORS, st.sampled_from([1, 10**6]))
+def test_many_choices_on_a_float64_estimate_are_the_same_choices(generator, many):
+    rows = trained(generator, 15, 200).round(1)
+    with (
+        mock.patch.object(selection, "MANY_CHOICES", many),
+        spy(selection, "estimate_distances") as estimate,
+    ):
+        assert parallel.bulyan(rows, 3).kept == reference.bulyan(rows, 3).kept
+        assert np.array_equal(parallel.mix(rows, 4).value, reference.mix(rows, 4).value)
+    assert {call.args[1].itemsize for call in estimate.call_args_list} == {8 if many == 1 else 4}
+
+
+@settings(max_examples=20)
+@given(GENERATORS, st.integers(1, 6), st.sampled_from([1, 1e200]))
+def test_a_few_geometric_steps_compare_no_pairs(generator, steps, outlier):
+    rows = trained(generator, 9, 300).astype(np.float64)
+    rows[4] *= outlier
+    with spy(offsets, "all_pairs") as pairs:
+        value = parallel.geometric_median(rows, steps).value
+    np.testing.assert_allclose(value, reference.geometric_median(rows, steps).value, atol=1e-11)
+    assert pairs.called == (steps > 3)
+
+
+def test_the_workers_block_serves_again_and_earlier_results_stay():
+    processes.SPARE.clear()
+    rows = parallel.shared_array((2, 2**18))
+    with spy(processes, "shared_array") as allocate:
+        results = []
+        for value in (1, 2):
+            rows[:] = value
+            results.append(parallel.mean(rows, workers=2, backend="processes").value)
+    assert [set(result) for result in results] == [{1}, {2}]
+    assert allocate.call_count == 1
+
+
+@pytest.mark.parametrize("rule", ["fedlad", "geometric_median"])
+def test_combinations_and_steps_take_no_copy_of_the_matrix(rule):
+    rows = with_combinations(np.random.default_rng(0), 40, 100_000)
+    with mock.patch.object(suspects, "PANEL_ROWS", 4):
+        getattr(parallel, rule)(rows)
+        tracemalloc.start()
+        getattr(parallel, rule)(rows)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < rows.nbytes / 3
