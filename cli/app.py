@@ -4,8 +4,10 @@ import typer
 
 from fedspec.cli.aggregate import aggregate
 from fedspec.cli.check import CheckCommand, check
+from fedspec.cli.report import report
 from fedspec.cli.reproduce import reproduce
 from fedspec.cli.run import run
+from fedspec.cli.vectors import vectors
 
 app = typer.Typer(
     help="An executable specification of robust federated learning.",
@@ -15,6 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(cls=CheckCommand)(check)
+app.command()(vectors)
 app.command()(run)
 app.command()(reproduce)
 app.command()(aggregate)
+app.command()(report)

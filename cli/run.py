@@ -1,7 +1,8 @@
 """`fedspec run`: train a federation under attack, with defences side by side."""
 
-import os
-import time
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from fedspec.cli.terminal import clear_errors, print_table, progress_bar
+from fedspec.cli.terminal import WRONG_USE, clear_errors, print_table, progress_bar, stop
 
 if TYPE_CHECKING:
     from fedspec.simulation.config import Experiment, Variant
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 
 Text = str | None
 Number = int | None
+ENGINES = ("local", "flower")
+NOT_SETTINGS = ("config", "workers", "engine", "superlink", "out")
+Runner = Callable[..., "Summary"]
 
 
 def run(
@@ -47,34 +51,64 @@ def run(
     train_size: Annotated[Number, Option(help="Use only this many training examples.")] = None,
     workers: Annotated[Number, Option(help="Worker processes; by default one a core.")] = None,
     device: Annotated[Text, Option(help="Where clients train: cpu or cuda.")] = None,
-    out: Annotated[Path | None, Option(help="Where to save; by default a new folder.")] = None,
+    engine: Annotated[Text, Option(help="local (the default), or flower's simulation.")] = None,
+    superlink: Annotated[
+        Text, Option(help="Run on your own Flower federation, by its connection's name.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="Where to save; by default a folder in runs/.")] = None,
 ) -> None:
     """Train a federation under attack, with defences side by side.
 
-    Lists multiply into a sweep, and options take the place of the file's settings.
+    Lists multiply into a sweep, and options take the place of the file's settings. The same
+    command goes on from where it stopped.
     """
-    settings = {k: v for k, v in locals().items() if k not in ("config", "workers", "out")}
+    settings = {k: v for k, v in locals().items() if k not in NOT_SETTINGS}
     from fedspec.simulation.config import configure
 
     with clear_errors():
         experiment = configure(config, **settings)
+        runner = _runner(engine, superlink)
+        from fedspec.simulation.folder import default_folder
         from fedspec.simulation.plots import plot_curves
         from fedspec.simulation.results import PLOT, SUMMARY
 
-        out = out or new_folder()
-        summary = run_with_progress(experiment, out, workers)
+        out = out or default_folder(experiment)
+        summary = run_with_progress(experiment, out, workers, runner)
         report(summary)
         plot_curves(summary, out / PLOT)
     typer.echo(f"Saved {out / SUMMARY} and {out / PLOT}")
 
 
-def new_folder() -> Path:
-    return Path("runs") / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
+def _runner(engine: str | None, superlink: str | None) -> Runner:
+    from fedspec.reference.names import known_name
 
+    engine = known_name("engine", engine or ("flower" if superlink else "local"), ENGINES)
+    if superlink is not None:
+        from fedspec.flower.superlink import run_on_superlink
 
-def run_with_progress(experiment: "Experiment", out: Path, workers: int | None) -> "Summary":
+        if engine != "flower":
+            stop("--superlink goes with --engine flower.", WRONG_USE)
+        _require_installed("flwr")
+        return partial(run_on_superlink, superlink)
     from fedspec.simulation.sweep import run_experiment
 
+    if engine == "local":
+        return run_experiment
+    from fedspec.flower.simulated import simulated
+
+    _require_installed("flwr", "ray")
+    return partial(run_experiment, start_engine=simulated)
+
+
+def _require_installed(*modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        stop("The flower engine needs fedspec's extra, fedspec[flower]. Install it.", WRONG_USE)
+
+
+def run_with_progress(
+    experiment: "Experiment", out: Path, workers: int | None, runner: Runner | None = None
+) -> "Summary":
+    runner = runner or _runner("local", None)
     bar = progress_bar()
     task = bar.add_task("", total=len(experiment.variants()) * experiment.rounds)
 
@@ -85,7 +119,12 @@ def run_with_progress(experiment: "Experiment", out: Path, workers: int | None) 
         bar.start()
 
     try:
-        return run_experiment(experiment, out, workers, progress=show)
+        return runner(experiment, out, workers, progress=show)
+    except (KeyboardInterrupt, MemoryError, OSError, RuntimeError):
+        bar.stop()
+        if any(out.glob("[!.]*")):
+            typer.echo(f"Stopped. The same command goes on from what {out} holds.", err=True)
+        raise
     finally:
         bar.stop()
 

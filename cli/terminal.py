@@ -1,5 +1,6 @@
 """What the commands share in how they report."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 FAILED, WRONG_USE = 1, 2
+DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 def stop(message: str, status: int) -> NoReturn:
@@ -22,13 +24,14 @@ def clear_errors() -> Iterator[None]:
     """Turn the faults that a user can mend into a message and an exit status."""
     from fedspec.parallel.worker import WorkerDied
     from fedspec.reference.errors import SpecError
+    from fedspec.simulation.errors import EngineFailed
 
     try:
         yield
     except (SpecError, OSError) as error:
-        stop(str(error), WRONG_USE)
-    except WorkerDied as error:
-        stop(str(error), FAILED)
+        stop(str(error), FAILED if getattr(error, "errno", None) in DISK_FAULTS else WRONG_USE)
+    except (WorkerDied, EngineFailed, MemoryError) as error:
+        stop(str(error) or "Memory ran out.", FAILED)
 
 
 def progress_bar() -> "Progress":

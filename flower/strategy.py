@@ -22,6 +22,7 @@ from fedspec.reference.layout import Array, unpack_argument
 from fedspec.reference.preconditions import whole_number
 from fedspec.reference.reasons import left_out
 from fedspec.reference.result import Result
+from fedspec.simulation.own.defence import Rule, as_defence
 from fedspec.simulation.seeds import stream
 
 STATISTICS = ("running_mean", "running_var")
@@ -42,13 +43,13 @@ class Verdict:
 class Defended(FedAvg):
     """`Defended("krum", f=2)` stands where `FedAvg()` stood, and takes its other arguments.
 
-    `defence` is a name, with its `options`, or a `Defence`. `f` is by default 30% of each round's
+    `defence` is a name, with its `options`, or your own. `f` is by default 30% of each round's
     nodes. `seed` fixes the sampling and any noise. `history` gains a `Verdict` each round.
     """
 
     def __init__(
         self,
-        defence: str | Defence,
+        defence: str | Defence | Rule,
         f: int | None = None,
         *,
         trusted: Trusted | None = None,
@@ -63,10 +64,11 @@ class Defended(FedAvg):
                 raise NoTrustedSet(f"{defence} needs trusted=TrustedExamples(network, (x, y)).")
         elif f is not None or options:
             raise BadParameter("f and options go with a defence's name. Set them on your Defence.")
-        self.defence, self.trusted, self.options = defence, trusted, options or {}
+        self.defence = defence if isinstance(defence, str) else as_defence(defence)
+        self.trusted, self.options = trusted, options or {}
         self.f = None if f is None else whole_number("f", f, least=0)
         self.seed = whole_number("seed", seed, least=0)
-        self.name = defence if isinstance(defence, str) else type(defence).__name__
+        self.name = defence if isinstance(defence, str) else "your defence"
         bounds = names.bounds_of(defence) if isinstance(defence, str) else []
         self._least = max([1, *(bound.per_attacker * (f or 0) + bound.spare for bound in bounds)])
         self.state = self._defence_for(self._least).start()

@@ -3,13 +3,11 @@
 from torch import nn
 
 from fedspec.simulation.client import Recipe
-from fedspec.simulation.errors import BadData
 from fedspec.simulation.own.data import Labelled, as_given
 from fedspec.simulation.own.network import (
     OwnArchitecture,
-    find_output_keys,
+    fitted,
     float_type,
-    logits_on,
     maker_of,
 )
 from fedspec.simulation.trusted import TrustedSet
@@ -33,15 +31,9 @@ class TrustedExamples(TrustedSet):
         momentum: float = 0.9,
     ) -> None:
         make = maker_of(network)
-        own = make()
-        held = as_given(examples, "the trusted set", float_type(own))
+        held = as_given(examples, "the trusted set", float_type(own := make(seed=0)))
         architecture = OwnArchitecture("own", (), 0, 0, 1, make=make, standardised=False)
-        inputs = architecture.inputs(held.x[:2])
-        if held.y.max() >= (classes := logits_on(own, inputs).shape[1]):
-            raise BadData(
-                f"The trusted set has class {held.y.max()}, but the network has {classes}."
-            )
+        architecture = fitted(architecture, held, "The trusted set")
         recipe = Recipe(1, batch_size, learning_rate, momentum)
         super().__init__(architecture, held, recipe, client_size=steps * batch_size)
-        self.output_keys = find_output_keys(own, inputs)
-        self.state_keys = set(own.state_dict())
+        self.output_keys, self.state_keys = architecture.output_keys, set(own.state_dict())

@@ -1,16 +1,22 @@
 """The persistent pool of worker processes."""
 
+import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from multiprocess.connection import wait
 
 from fedspec.parallel import shared
 from fedspec.parallel.worker import Task, Worker, WorkerDied
+
+Given = ParamSpec("Given")
+Answer = TypeVar("Answer")
+RETRIES = 2
 
 
 class Pool:
@@ -82,6 +88,21 @@ class Pool:
         with self._lock:
             while self.workers:
                 self.workers.pop().stop()
+
+
+def outliving_workers(step: Callable[Given, Answer]) -> Callable[Given, Answer]:
+    """Repeat a step, which must be safe to repeat, with new workers if one dies in it."""
+
+    @wraps(step)
+    def attempt(*arguments: Given.args, **named: Given.kwargs) -> Answer:
+        for _ in range(RETRIES):
+            try:
+                return step(*arguments, **named)
+            except WorkerDied as error:
+                logging.getLogger("fedspec").warning("%s Starting new workers.", error)
+        return step(*arguments, **named)
+
+    return attempt
 
 
 POOL = Pool()

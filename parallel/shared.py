@@ -4,13 +4,17 @@ A block is a file with no name. It escapes a container's small /dev/shm, and the
 when its last user ends, however that happens.
 """
 
+import errno
 import itertools
 import mmap
 import os
 import tempfile
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from math import prod
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -41,13 +45,13 @@ def shared_array(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) ->
     """
     shape = (shape,) if isinstance(shape, int) else shape
     size = max(1, prod(shape) * np.dtype(dtype).itemsize)
-    descriptor = _nameless_file()
     try:
-        os.ftruncate(descriptor, size)
-        memory = mmap.mmap(descriptor, size)
-    except OSError:
-        os.close(descriptor)
-        raise
+        descriptor, memory = _new_block(size)
+    except OSError as error:
+        raise MemoryError(
+            f"There is no room for {size / 1e6:,.1f} MB of shared memory ({error.strerror}). "
+            "Use a smaller model, less data, or fewer clients a round."
+        ) from error
     array = np.ndarray(shape, dtype, memory)
     block = Block(next(_numbers), descriptor, address_of(array), size, weakref.ref(memory))
     BLOCKS[block.number] = block
@@ -60,6 +64,28 @@ def share(array: Array) -> Array:
     copy = shared_array(array.shape, array.dtype)
     copy[...] = array
     return copy
+
+
+def _new_block(size: int) -> tuple[int, mmap.mmap]:
+    # The system would grant any size, and kill the program when the pages came to be used.
+    if size > (limit := _memory_limit()):
+        raise OSError(errno.ENOMEM, f"this program may use {limit / 1e6:,.0f} MB")
+    descriptor = _nameless_file()
+    try:
+        os.ftruncate(descriptor, size)
+        return descriptor, mmap.mmap(descriptor, size)
+    except OSError:
+        os.close(descriptor)
+        raise
+
+
+@cache
+def _memory_limit() -> int:
+    """The machine's memory, or the container's if that is less."""
+    limit = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    with suppress(OSError, ValueError):
+        return min(limit, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return limit
 
 
 def _nameless_file() -> int:

@@ -6,15 +6,16 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import traceback
 import types
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import multiprocess
 import numpy as np
-from multiprocess import reduction
+from multiprocess import reduction, resource_tracker
 
 from fedspec.parallel.shared import BLOCKS, Block, address_of, block_holding
 
@@ -37,7 +38,8 @@ class Worker:
         # A spawned process runs its parent's script again, unless it is shown none.
         main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
         try:
-            self.process.start()
+            with _deaf_to_ctrl_c():
+                self.process.start()
         finally:
             sys.modules["__main__"] = main
             other_end.close()
@@ -64,7 +66,7 @@ class Worker:
     def receive(self) -> Any:
         try:
             value, error = pickle.loads(self.connection.recv_bytes())
-        except (EOFError, ConnectionError) as cause:
+        except (EOFError, OSError) as cause:
             raise self._died() from cause
         if error is not None:
             raise error
@@ -83,12 +85,32 @@ class Worker:
         self.process.join()
 
 
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Ctrl-C is for the owner to handle. A worker inherits this mask from its start."""
+    resource_tracker.ensure_running()  # Starting that would lift the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class _ByReference(pickle.Pickler):
     """Sends an array that lies in shared memory as its place there."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.blocks: dict[int, Block] = {}
+
+    def reducer_override(self, thing: Any) -> Any:
+        """A class or function that a worker cannot import, such as a script's, goes as its code."""
+        is_code = isinstance(thing, type | types.FunctionType)
+        if is_code and (thing.__module__ == "__main__" or "<" in thing.__qualname__):
+            import cloudpickle
+
+            return pickle.loads, (cloudpickle.dumps(thing),)
+        return NotImplemented
 
     def persistent_id(self, thing: Any) -> Any:
         if not isinstance(thing, np.ndarray) or thing.size == 0:
@@ -112,7 +134,7 @@ class _FromReference(pickle.Unpickler):
 
 def _serve(connection: Any) -> None:
     """Answer tasks until the owner ends, which closes the connection."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the owner to handle.
+    threading.Thread(target=_end_with_owner, daemon=True).start()
     mappings: dict[int, mmap.mmap] = {}
     with suppress(EOFError, ConnectionError):
         while True:
@@ -127,6 +149,12 @@ def _serve(connection: Any) -> None:
                 connection.send_bytes(reply)
 
 
+def _end_with_owner() -> None:
+    """Even in the middle of a long task."""
+    multiprocess.parent_process().join()
+    os._exit(0)
+
+
 def _perform(body: bytes, mappings: dict[int, mmap.mmap]) -> bytes | None:
     try:
         if (task := _FromReference(body, mappings).load()) is None:
@@ -134,5 +162,13 @@ def _perform(body: bytes, mappings: dict[int, mmap.mmap]) -> bytes | None:
         function, arguments = task
         return pickle.dumps((function(*arguments), None))
     except Exception as error:
-        error.add_note(f"In a worker process:\n{traceback.format_exc()}")
-        return pickle.dumps((None, error))
+        return _pickled(error, f"In a worker process:\n{traceback.format_exc()}")
+
+
+def _pickled(error: Exception, note: str) -> bytes:
+    error.add_note(note)
+    try:
+        pickle.loads(reply := pickle.dumps((None, error)))
+    except Exception:  # A user's own kind of error may not survive the journey.
+        return pickle.dumps((None, RuntimeError(note)))
+    return reply

@@ -1,7 +1,7 @@
 """The settings of an experiment, from a TOML file, the command line or Python."""
 
 import tomllib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from difflib import get_close_matches
 from itertools import product
@@ -28,6 +28,8 @@ from fedspec.simulation.methods.names import METHODS
 
 MAX_RUNS = 100_000
 MODELS = ("mlp", "cnn", "resnet18", "text", "attention")
+OWN = "own-"
+"""What starts the name of a model, data set, defence or attack that a user passed from Python."""
 
 DATASET_DEFAULTS: dict[str, dict[str, Any]] = {
     "digits": {"labels": (1, 7), "local_epochs": 2, "batch_size": 16},
@@ -40,8 +42,14 @@ DATASET_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
+def is_own(name: Any) -> bool:
+    return isinstance(name, str) and name.startswith(OWN)
+
+
 def _name_or_folder(dataset: Any) -> str:
     """A known name wins over a folder called the same, which `./mnist` names."""
+    if is_own(dataset) and not Path(dataset).is_dir():
+        return str(dataset)
     try:
         spelling = str(dataset).lower().replace("_", "-").replace("cifar-", "cifar")
         return known_name("dataset", spelling, DATASETS)
@@ -64,6 +72,10 @@ def _from_percent(value: Any) -> Any:
 
 def _one_of(kind: str, known: Collection[str]) -> AfterValidator:
     return AfterValidator(lambda name: known_name(kind, name, known))
+
+
+def _own_or(check: AfterValidator) -> AfterValidator:
+    return AfterValidator(lambda name: name if is_own(name) else check.func(name))  # type: ignore[call-arg]
 
 
 def _method_or_defence(name: str) -> str:
@@ -100,6 +112,10 @@ class Variant(NamedTuple):
     seed: int
 
 
+Listener = Callable[[Variant, int, int], None]
+"""Told the variant that is running, how many runs came before it, and its rounds so far."""
+
+
 class Experiment(BaseModel):
     """Lists multiply into a sweep. docs/running.md describes each setting."""
 
@@ -107,11 +123,13 @@ class Experiment(BaseModel):
 
     dataset: str = "digits"
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] | None = None
-    model: Annotated[str, _one_of("model", MODELS)] | None = None
+    model: Annotated[str, _own_or(_one_of("model", MODELS))] | None = None
     width: int | None = Field(None, ge=1, le=4096)
     heads: int | None = Field(None, ge=1)
     method: Annotated[list[Annotated[str, _one_of("method", METHODS)]], SOME, LISTED] = ["fedavg"]
-    defence: Annotated[list[Annotated[str, AfterValidator(standard_name)]], SOME, LISTED] = [
+    defence: Annotated[
+        list[Annotated[str, _own_or(AfterValidator(standard_name))]], SOME, LISTED
+    ] = [
         "mean",
         "fedlad",
         "median",
@@ -119,7 +137,7 @@ class Experiment(BaseModel):
         "anchored",
     ]
     options: dict[Annotated[str, AfterValidator(_method_or_defence)], dict[str, Any]] = {}
-    attack: Annotated[list[Annotated[str, _one_of("attack", ATTACKS)]], SOME, LISTED] = [
+    attack: Annotated[list[Annotated[str, _own_or(_one_of("attack", ATTACKS))]], SOME, LISTED] = [
         "label-swap"
     ]
     labels: Annotated[tuple[Natural, Natural], LISTED] = (0, 1)

@@ -13,3 +13,7 @@ class BadData(SpecError):
     """A data set is missing or cannot be read."""
 
     code = "bad_data"
+
+
+class EngineFailed(RuntimeError):
+    """The machinery that trains the clients broke down. The same command goes on from there."""

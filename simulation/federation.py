@@ -1,21 +1,23 @@
 """One federated run: send, train, aggregate and test, round after round."""
 
+import logging
 import time
 from collections.abc import Callable
 
-from fedspec.parallel.pool import POOL
+import numpy as np
+
+from fedspec.parallel.pool import outliving_workers
 from fedspec.reference.defence import Context, Reply
 from fedspec.reference.errors import TooFewSurvivors
 from fedspec.reference.result import Result
 from fedspec.simulation.adversary import Adversary
 from fedspec.simulation.attacks import Poison
+from fedspec.simulation.checkpoints import Checkpoints, Progress
 from fedspec.simulation.config import Variant
-from fedspec.simulation.defences import HONEST_ONLY, TRUSTED_ONLY, assumed_attackers, make_defence
+from fedspec.simulation.defences import HONEST_ONLY, TRUSTED_ONLY
+from fedspec.simulation.engine import Engine, Turn
 from fedspec.simulation.methods.examiner import Examiner
-from fedspec.simulation.methods.local import Plan
-from fedspec.simulation.methods.noise import Noise
-from fedspec.simulation.methods.tasks import Job, train_client
-from fedspec.simulation.networks import OUTPUT_KEYS, Weights, copy_weights, weights_of
+from fedspec.simulation.networks import Weights, copy_weights, trained_keys, weights_of
 from fedspec.simulation.population import place_attackers, populate
 from fedspec.simulation.results import Round, Run, sha256_of
 from fedspec.simulation.seeds import stream
@@ -23,38 +25,32 @@ from fedspec.simulation.stage import Stage
 from fedspec.simulation.trusted import TrustedSet, TrustedTexts
 from fedspec.simulation.workspace import shared_models
 
+LOG = logging.getLogger("fedspec")
+
 
 class Federation:
-    def __init__(self, stage: Stage, variant: Variant) -> None:
+    def __init__(self, stage: Stage, variant: Variant, engine: Engine | None = None) -> None:
         self.stage, self.variant, experiment = stage, variant, stage.experiment
+        self.engine = engine or Engine(stage)
         self.population = populate(experiment, stage.train.y, variant.seed)
         network = stage.architecture.build(int(stream(variant.seed, "model").integers(2**63)))
-        self.model, trained = weights_of(network), tuple(dict(network.named_parameters()))
+        weights, trained = weights_of(network), trained_keys(network)
         self.statistics_keys = tuple(
-            key for key, own in self.model.items() if key not in trained and own.dtype.kind == "f"
+            key for key, own in weights.items() if key not in trained and own.dtype.kind == "f"
         )
-        method, noise = (
-            stage.method(variant.method),
-            Noise(experiment.label_noise, experiment.input_noise),
-        )
-        plan = Plan(variant.seed, experiment.clients, experiment.rounds, stage.recipe, trained)
-        self.job = Job(stage.architecture, method, plan, noise)
-        # From here on the model holds the method's notes too, which attackers forge with the rest.
-        weights, self.model = self.model, method.first_message(self.model, plan)
+        self.job = stage.job(variant.method, variant.seed, network)
+        # The model holds the method's notes too, which attackers forge with the rest.
+        self.model = self.job.method.first_message(weights, self.job.plan)
         forged = (*trained, *(key for key in self.model if key not in weights))
         self.attackers = place_attackers(experiment, variant.malicious, variant.seed)
         self.adversary = Adversary(stage.attack(variant.attack), self.attackers, forged)
-        self.f = assumed_attackers(variant.defence, experiment.cohort, experiment.f)
-        options = experiment.options_of(variant.defence)
-        defence = make_defence(
-            variant.defence, stage.implementation, experiment.cohort, self.f, options
-        )
-        self.defence = method.server(defence, variant.defence, plan)
+        defence, self.f = stage.defence(variant.defence)
+        self.defence = self.job.method.server(defence, variant.defence, self.job.plan)
         self.state = self.defence.start()
         self.trusted = self._trusted_set()
         self.examiner = Examiner(stage, self.job, self.population, self.model)
         self._slots = shared_models(self.model, experiment.cohort)
-        self._aggregation_seconds = self._client_cpu_seconds = 0.0
+        self._clocks = dict.fromkeys(("seconds", "aggregation_seconds", "client_cpu_seconds"), 0.0)
 
     def _trusted_set(self) -> TrustedSet:
         stage, held = self.stage, self.population.clients
@@ -62,25 +58,44 @@ class Federation:
         examples = stage.train.take(self.population.trusted)
         return kind(stage.architecture, examples, stage.recipe, sum(map(len, held)) // len(held))
 
-    def run(self, on_round: Callable[[int], None] = lambda number: None) -> Run:
-        started, rounds = time.perf_counter(), []
-        for number in range(1, self.stage.experiment.rounds + 1):
+    def run(
+        self,
+        on_round: Callable[[int], None] = lambda number: None,
+        checkpoints: Checkpoints | None = None,
+    ) -> Run:
+        """Play the rounds that the checkpoints lack. `on_round` hears of each once it is saved."""
+        rounds = self._resume(checkpoints.load() if checkpoints else None)
+        started = time.perf_counter() - self._clocks["seconds"]
+        on_round(len(rounds))
+        for number in range(len(rounds) + 1, self.stage.experiment.rounds + 1):
             rounds.append(self.play_round(number))
+            self._clocks["seconds"] = time.perf_counter() - started
+            if checkpoints:
+                checkpoints.save(Progress(self.model, self.state, self._clocks, rounds))
             on_round(number)
+        return self._record(rounds)
+
+    def _resume(self, saved: Progress | None) -> list[Round]:
+        if saved is None:
+            return []
+        LOG.warning("Going on after round %d.", len(saved.rounds))
+        self.model, self.state, self._clocks = saved.model, saved.state, saved.clocks
+        return saved.rounds
+
+    @outliving_workers
+    def _record(self, rounds: list[Round]) -> Run:
         assert rounds[-1].accuracy is not None
         assert rounds[-1].attack_success is not None
         return Run(
             **self.variant._asdict(),
-            **self.examiner.final_measures(self.model, rounds),
+            **self.examiner.final_measures(self.model, rounds) | self._clocks,
             accuracy=rounds[-1].accuracy,
             attack_success=rounds[-1].attack_success,
             model_sha256=sha256_of(self.model),
             f=self.f,
             attackers=self.attackers,
             class_counts=self.population.class_counts(self.stage.train.y),
-            seconds=time.perf_counter() - started,
-            aggregation_seconds=self._aggregation_seconds,
-            client_cpu_seconds=self._client_cpu_seconds,
+            engine=self.engine.name,
             rounds=rounds,
         )
 
@@ -89,14 +104,13 @@ class Federation:
         result, skipped = self._aggregate(self._train(clients, number), number)
         self.model = result.value
         accuracy, attack_success = self._measure(number)
-        equal = [1 / len(result.kept) for _ in result.kept]
         return Round(
             round=number,
             accuracy=accuracy,
             attack_success=attack_success,
             selected=clients,
             kept=[clients[position] for position in result.kept],
-            weights=[round(weight, 6) for weight in result.weights or equal],
+            weights=[round(weight, 6) for weight in result.shares],
             rejected={clients[position]: why for position, why in result.rejected.items()},
             skipped=skipped,
         )
@@ -110,39 +124,45 @@ class Federation:
             return [client for client in clients if client not in self.attackers]
         return [] if name == TRUSTED_ONLY else clients
 
+    @outliving_workers
     def _train(self, clients: list[int], number: int) -> list[Reply]:
-        stage, held, seed = self.stage, self.population.clients, self.variant.seed
+        held, seed = self.population.clients, self.variant.seed
         sent = {client: self.defence.send(self.state, client, self.model) for client in clients}
         models, idle = dict(zip(clients, self._slots, strict=False)), self.adversary.idle(clients)
-        tasks = []
+        turns = []
         # The largest go first, so that the workers finish together.
         for client in sorted({*clients} - {*idle}, key=lambda client: -len(held[client])):
             copy_weights(sent[client], models[client])
             poison = self._poison(sent[client], number) if client in self.attackers else None
-            given = self.job, client, number, models[client], stage.train, held[client], poison
-            tasks.append((train_client, given))
-        self._client_cpu_seconds += sum(POOL.run(tasks, stage.workers))
+            turns.append(Turn(client, models[client], held[client], poison))
+        self._clocks["client_cpu_seconds"] += self.engine.train(
+            self.variant, self.job, number, turns
+        )
         self.adversary.forge(sent, models, stream(seed, "attack", number))
         return [Reply(client, models[client], len(held[client])) for client in clients]
 
     def _poison(self, sent: Weights, number: int) -> Poison | None:
-        progress, key = (number - 1) / self.stage.experiment.rounds, OUTPUT_KEYS[0]
-        return self.adversary.attack.poison(progress, sent[key], self.model[key])
+        progress, keys = (number - 1) / self.stage.experiment.rounds, self.job.plan.output_keys
+        layers = (own[keys[0]] if keys else np.empty(0) for own in (sent, self.model))
+        return self.adversary.attack.poison(progress, *layers)
 
+    @outliving_workers
     def _aggregate(self, replies: list[Reply], number: int) -> tuple[Result, str | None]:
         """The round's result, and why it is the previous model if it is."""
         if not replies and self.variant.defence == HONEST_ONLY:
             return Result(self.model, (), {}), "No honest client was drawn."
         generator, started = stream(self.variant.seed, "server", number), time.perf_counter()
-        context = Context(self.model, generator, OUTPUT_KEYS, self.trusted, self.statistics_keys)
+        outputs = self.job.plan.output_keys
+        context = Context(self.model, generator, outputs, self.trusted, self.statistics_keys)
         try:
             result, self.state = self.defence.aggregate(self.state, replies, context)
         except TooFewSurvivors as error:
             return Result(self.model, (), error.rejected), str(error)
         finally:
-            self._aggregation_seconds += time.perf_counter() - started
+            self._clocks["aggregation_seconds"] += time.perf_counter() - started
         return result, "The defence trusted no client." if result.value is self.model else None
 
+    @outliving_workers
     def _measure(self, number: int) -> tuple[float | None, float | None]:
         """Accuracy and attack success, if this is a round to test after."""
         experiment = self.stage.experiment

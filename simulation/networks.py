@@ -13,7 +13,6 @@ from fedspec import models
 from fedspec.reference.layout import Array
 
 Weights = dict[str, Array]
-OUTPUT_KEYS = ("output.weight", "output.bias")
 
 
 @dataclass(frozen=True)
@@ -29,11 +28,12 @@ class Architecture:
     sizes: tuple[tuple[str, int], ...] = ()
     """The width and the heads, by name, where they are not the network's own."""
 
+    output_keys: tuple[str, ...] = ("output.weight", "output.bias")
+    """The tensors whose first axis is the class, the weights first."""
+
     def build(self, seed: int) -> nn.Module:
         """A new network on the CPU, so that a seed gives the same start on every device."""
-        # Torch's layers draw from its global generator, which is left as it was found.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             make = getattr(models, self.name)
             network: nn.Module = make(self.shape, self.classes, **dict(self.sizes))
         # Convolutions run faster with the channels last, as our images are.
@@ -48,16 +48,26 @@ class Architecture:
 
     def holding(self, weights: Weights) -> nn.Module:
         """This process's one instance of the network, set to the given weights."""
-        network, tensors = _instance(self)
-        for key, tensor in tensors.items():
+        network = _instance(self)
+        for key, tensor in network.state_dict().items():
             tensor.copy_(torch.from_numpy(np.require(weights[key], requirements="W")))
         return network
 
 
 @lru_cache(maxsize=1)
-def _instance(architecture: Architecture) -> tuple[nn.Module, dict[str, torch.Tensor]]:
-    network = architecture.build(seed=0).to(architecture.device)
-    return network, network.state_dict()
+def _instance(architecture: Architecture) -> nn.Module:
+    return architecture.build(seed=0).to(architecture.device)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """New layers and dropout draw from torch's global generators, which are left as they were."""
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+    with torch.random.fork_rng(devices):
+        torch.default_generator.manual_seed(seed)
+        if devices:
+            torch.cuda.manual_seed(seed)
+        yield
 
 
 @contextmanager
@@ -67,7 +77,8 @@ def repeatable() -> Iterator[None]:
     torch.set_num_threads(1)
     torch.backends.cudnn.deterministic = True
     try:
-        yield
+        with seeded(0):
+            yield
     finally:
         torch.set_num_threads(threads)
         torch.backends.cudnn.deterministic = fixed
@@ -76,6 +87,12 @@ def repeatable() -> Iterator[None]:
 def weights_of(network: nn.Module) -> Weights:
     """The network's tensors. On the CPU they are views, which change when it does."""
     return {key: tensor.numpy(force=True) for key, tensor in network.state_dict().items()}
+
+
+def trained_keys(network: nn.Module) -> tuple[str, ...]:
+    """The tensors that SGD moves. One that two layers share is there under both its names."""
+    named = network.named_parameters(remove_duplicate=False)
+    return tuple(key for key, parameter in named if parameter.requires_grad)
 
 
 def copy_weights(source: Weights, target: Weights) -> None:

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fedspec.parallel.atomic import replacing
 from fedspec.simulation.results import Run, Summary, grouped
 
 METRICS = {"accuracy": "Accuracy", "attack_success": "Attack success"}
@@ -28,7 +29,7 @@ def plot_curves(summary: Summary, path: Path) -> None:
             values = np.array(
                 [[getattr(run.rounds[r - 1], metric) for r in rounds] for run in seeds]
             )
-            colour, label = COLOURS[index % 20], _label(summary, seeds[0])
+            colour, label = COLOURS[index % 20], label_of(summary, seeds[0])
             style = DASHES[index % 4] if len(rounds) > 1 else "o"
             axes[row, column].plot(rounds, values.mean(axis=0), style, color=colour, label=label)
             axes[row, column].fill_between(
@@ -41,10 +42,11 @@ def plot_curves(summary: Summary, path: Path) -> None:
         axes[-1, column].set_xlabel("Round")
     axes[0, 0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside right center")
-    figure.savefig(path, dpi=110)
+    with replacing(path) as draft:
+        figure.savefig(draft, format="png", dpi=110)
 
 
-def _label(summary: Summary, run: Run) -> str:
+def label_of(summary: Summary, run: Run) -> str:
     if summary.experiment.method == ["fedavg"]:
         return run.defence
     method = run.method + (" (personalised)" if run.accuracy_kind == "personalised" else "")

@@ -1,27 +1,29 @@
 """Whatever any run of a sweep would raise later, raised before the first one starts."""
 
+from copy import deepcopy
+
 import numpy as np
-import torch
 
 from fedspec.reference.defences.sherpa import require_few_points
+from fedspec.reference.errors import SpecError
 from fedspec.simulation.config import Experiment
 from fedspec.simulation.dataset import Dataset
-from fedspec.simulation.defences import HONEST_ONLY, last_stage, make_defence, needs_trusted_set
+from fedspec.simulation.defences import HONEST_ONLY, last_stage, needs_trusted_set
 from fedspec.simulation.errors import BadExperiment
 from fedspec.simulation.methods.preflight import require_runnable_methods
+from fedspec.simulation.methods.tasks import train_client
+from fedspec.simulation.networks import weights_of
 from fedspec.simulation.population import populate
 from fedspec.simulation.stage import Stage
 
 SMALLEST_SIDE = 4
+NEED_THE_OUTPUT_LAYER = ("anchored", "adaptive-swap")
 
 
 def require_runnable(stage: Stage, data: Dataset) -> None:
     experiment = stage.experiment
-    if experiment.device == "cuda" and not torch.cuda.is_available():
-        raise BadExperiment(
-            "Torch finds no CUDA device. Install a CUDA build, or use --device cpu."
-        )
-    _require_fitting_model(stage.architecture.name, data)
+    if stage.own.network is None:
+        _require_fitting_model(stage.architecture.name, data)
     require_runnable_methods(stage)
     _require_testable_labels(experiment, data)
     for defence in experiment.defence:
@@ -30,6 +32,26 @@ def require_runnable(stage: Stage, data: Dataset) -> None:
         for share in experiment.malicious:
             if attackers := experiment.attackers(share):
                 stage.attack(attack).require(experiment.clients, attackers)
+    if stage.own.network is not None:
+        _require_trainable(stage)
+
+
+def _require_trainable(stage: Stage) -> None:
+    """Only trying a user's network on a few examples shows whether each method can train it."""
+    experiment, network = stage.experiment, stage.architecture.build(seed=0)
+    needy = {*map(last_stage, experiment.defence), *experiment.attack} & {*NEED_THE_OUTPUT_LAYER}
+    if needy and not stage.architecture.output_keys:
+        raise BadExperiment(
+            f"{min(needy)} needs a model whose last layer has a row for each class."
+        )
+    few = np.arange(min(len(stage.train), 2 * experiment.batch_size))
+    for name in experiment.method:
+        job = stage.job(name, 0, network)
+        message = job.method.first_message(weights_of(network), job.plan)
+        try:
+            train_client(job, 0, 1, deepcopy(message), stage.train, few)
+        except (RuntimeError, TypeError, NotImplementedError, SpecError) as error:
+            raise BadExperiment(f"{name} cannot train the model: {error}") from error
 
 
 def _require_fitting_model(model: str, data: Dataset) -> None:
@@ -59,7 +81,7 @@ def _require_testable_labels(experiment: Experiment, data: Dataset) -> None:
 
 def _require_runnable_defence(stage: Stage, name: str) -> None:
     experiment, options = stage.experiment, stage.experiment.options_of(name)
-    make_defence(name, stage.implementation, experiment.cohort, experiment.f, options)
+    stage.defence(name)
     if needs_trusted_set(name) and experiment.trusted_size == 0:
         raise BadExperiment(f"{name} needs a trusted set. Raise trusted_size.")
     if (

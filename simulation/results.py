@@ -1,16 +1,15 @@
 """The record of an experiment, and `summary.json`."""
 
 import hashlib
-import json
-import os
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from fedspec.parallel.atomic import replacing
 from fedspec.reference.layout import Array
 from fedspec.simulation.config import Experiment
 from fedspec.simulation.dataset import Dataset
@@ -34,6 +33,10 @@ class Round(BaseModel):
     rejected: dict[int, str]
     skipped: str | None = None
     """Why the previous model was kept, if it was."""
+
+    def weight_of(self, clients: Iterable[int]) -> float:
+        shares = dict(zip(self.kept, self.weights, strict=True))
+        return sum((shares.get(client, 0) for client in clients), 0.0)
 
 
 class Run(BaseModel):
@@ -62,6 +65,10 @@ class Run(BaseModel):
 
     attack_success: float
     model_sha256: str
+    model_file: str | None = None
+    """Where the last model lies, within the results' folder."""
+
+    engine: str = "local"
     f: int | None
     attackers: list[int]
     class_counts: list[list[int]]
@@ -82,39 +89,35 @@ class Summary(BaseModel):
     runs: list[Run]
 
     def save(self, folder: Path) -> None:
-        """Replace the file in one step, so that a reader never finds half of it."""
-        draft = folder / f".{SUMMARY}.{os.getpid()}"
-        draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
-        draft.replace(folder / SUMMARY)
+        with replacing(folder / SUMMARY) as draft:
+            draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
 
-def start_summary(experiment: Experiment, data: Dataset) -> Summary:
-    versions = {name: version(name) for name in ("fedspec", "numpy", "numba", "torch")}
+def load_summary(folder: Path) -> Summary:
+    try:
+        return Summary.model_validate_json((folder / SUMMARY).read_text("utf-8-sig", "replace"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+        if first["loc"] == ("format",):
+            cause = f"it has format {first['input']!r}, so try a later release"
+        raise BadExperiment(f"{folder / SUMMARY} cannot be read as results ({cause}).") from None
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("fedspec", "numpy", "numba", "torch")}
+
+
+def start_summary(experiment: Experiment, data: Dataset, own: Mapping[str, str]) -> Summary:
+    """`own` holds the fingerprints of the user's code, which count as its versions."""
     arrays = {"x": data.train.x, "y": data.train.y, "test x": data.test.x, "test y": data.test.y}
     return Summary(
         experiment=experiment,
         data_sha256=sha256_of(arrays),
         class_names=list(data.names),
-        versions=versions,
+        versions={**versions(), **own},
         runs=[],
     )
-
-
-def finished_runs(folder: Path, summary: Summary) -> list[Run]:
-    """The runs that this same experiment has already left in the folder. Others' are refused."""
-    if not (folder / SUMMARY).exists() and not (folder / PLOT).exists():
-        return []
-    try:
-        earlier = Summary.model_validate(json.loads((folder / SUMMARY).read_bytes()))
-    except (OSError, ValueError):
-        earlier = None
-    if earlier is None or earlier.experiment != summary.experiment:
-        raise BadExperiment(f"{folder} holds the results of other settings. Choose another --out.")
-    if (earlier.data_sha256, earlier.versions) != (summary.data_sha256, summary.versions):
-        raise BadExperiment(
-            f"{folder} holds results from other data or library versions. Choose another --out."
-        )
-    return earlier.runs
 
 
 def sha256_of(model: Mapping[str, Array]) -> str:

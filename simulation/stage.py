@@ -4,15 +4,26 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
+from torch import nn
+
+from fedspec.parallel.learning.network import trainable
 from fedspec.parallel.pool import POOL
 from fedspec.reference.attacks import stamp_image, stamp_text
+from fedspec.reference.defence import Defence
 from fedspec.simulation.attacks import ATTACKS, Attack, Trigger
 from fedspec.simulation.client import Recipe
 from fedspec.simulation.config import Experiment
 from fedspec.simulation.dataset import Dataset, Examples
-from fedspec.simulation.methods.base import Method
+from fedspec.simulation.defences import assumed_attackers, make_defence
+from fedspec.simulation.errors import BadExperiment
+from fedspec.simulation.methods.local import Plan
 from fedspec.simulation.methods.names import method_named
+from fedspec.simulation.methods.noise import Noise
+from fedspec.simulation.methods.tasks import Job
 from fedspec.simulation.networks import Architecture
+from fedspec.simulation.own.network import OwnArchitecture, fitted
+from fedspec.simulation.own.parts import NOTHING, Own
 from fedspec.simulation.workspace import shared_examples
 
 
@@ -25,29 +36,59 @@ class Stage:
     trigger: Trigger
     implementation: Any
     workers: int
+    own: Own = NOTHING
 
     @property
     def recipe(self) -> Recipe:
         own = self.experiment
         return Recipe(own.local_epochs, own.batch_size, own.learning_rate, own.momentum)
 
-    def method(self, name: str) -> Method:
-        return method_named(name, self.experiment.options.get(name, {}))
+    def job(self, method: str, seed: int, network: nn.Module) -> Job:
+        """What a client must know of a run. It follows from the settings, on any machine."""
+        own, keys = self.experiment, (tuple(trainable(network)), self.architecture.output_keys)
+        return Job(
+            self.architecture,
+            method_named(method, own.options.get(method, {})),
+            Plan(seed, own.clients, own.rounds, self.recipe, *keys),
+            Noise(own.label_noise, own.input_noise),
+        )
 
     def attack(self, name: str) -> Attack:
+        own, kind = self.experiment, self.own.attacks.get(name) or ATTACKS[name]
+        return kind(self.architecture.classes, own.labels, self.trigger, own.strength)
+
+    def defence(self, name: str) -> tuple[Defence, int | None]:
+        """The defence, and the number of attackers that it allows for."""
+        if name in self.own.defences:
+            return self.own.defences[name], None
         own = self.experiment
-        return ATTACKS[name](self.architecture.classes, own.labels, self.trigger, own.strength)
+        f = assumed_attackers(name, own.cohort, own.f)
+        return make_defence(name, self.implementation, own.cohort, f, own.options_of(name)), f
 
 
-def make_stage(experiment: Experiment, data: Dataset, implementation: Any, workers: int) -> Stage:
+def make_stage(
+    experiment: Experiment, data: Dataset, implementation: Any, workers: int, own: Own = NOTHING
+) -> Stage:
+    """With 0 `workers`, none is started."""
     POOL.start(min(workers, experiment.clients))
+    if experiment.device == "cuda" and not torch.cuda.is_available():
+        raise BadExperiment(
+            "Torch finds no CUDA device. Install a CUDA build, or use --device cpu."
+        )
+    examples = shared_examples(data.train), shared_examples(data.test)
+    architecture = _architecture(experiment, data, own)
+    return Stage(experiment, architecture, *examples, _trigger(data), implementation, workers, own)
+
+
+def _architecture(experiment: Experiment, data: Dataset, own: Own) -> Architecture:
     model = experiment.model or ("text" if data.words else "mlp")
     sizes = tuple(experiment.model_dump(include={"width", "heads"}, exclude_none=True).items())
-    architecture = Architecture(
-        model, data.shape, data.classes, *data.centre_and_spread, experiment.device, sizes
-    )
-    train, test = shared_examples(data.train), shared_examples(data.test)
-    return Stage(experiment, architecture, train, test, _trigger(data), implementation, workers)
+    given = model, data.shape, data.classes, *data.centre_and_spread, experiment.device, sizes
+    if own.network is None:
+        return Architecture(*given)
+    standardised = own.data is None and not data.words
+    architecture = OwnArchitecture(*given, make=own.network, standardised=standardised)
+    return fitted(fitted(architecture, data.test, "The test set"), data.train, "The training set")
 
 
 def _trigger(data: Dataset) -> Trigger:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -60,3 +61,18 @@ def small_disk():
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
     return limited
+
+
+@pytest.fixture
+def isolated():
+    """Runs a shell script with only loopback, its own mounts, and no process that outlives it."""
+    unshare = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+
+    def run(script, *arguments):
+        command = [*unshare, "sh", "-c", f"ip link set lo up || exit\n{script}", "sh", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=600)
+
+    if not shutil.which("unshare") or run("true").returncode:
+        stop = pytest.fail if "REQUIRE_NAMESPACES" in os.environ else pytest.skip
+        stop("needs Linux namespaces, unshare and ip")
+    return run

@@ -176,7 +176,7 @@ def test_a_full_disk_leaves_the_earlier_output(kind, small_disk):
     out.write_text("earlier")
     with small_disk(100_000):
         result = aggregate(file, f"--out {out}")
-    assert (result.exit_code != 0, str(out) in result.output) == (True, True)
+    assert (result.exit_code, str(out) in result.output) == (1, True)
     assert (out.read_text(), len(os.listdir())) == ("earlier", 2)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fedspec.parallel import learning
 from fedspec.parallel.learning.network import Batch, Parameters, gradient_of
 from fedspec.reference.defence import Context, Defence, Reply, State
+from fedspec.reference.errors import BadParameter
 from fedspec.reference.learning.decorrelation import settle_k
 from fedspec.reference.learning.metafed import require_differentiable
 from fedspec.reference.result import Result
@@ -17,7 +18,7 @@ from fedspec.simulation.client import Direction
 from fedspec.simulation.defences import needs_trusted_set
 from fedspec.simulation.methods.base import Method, Server, require_no_bag_of_words
 from fedspec.simulation.methods.local import Local, Plan
-from fedspec.simulation.networks import OUTPUT_KEYS, Weights
+from fedspec.simulation.networks import Weights
 
 GRADIENT = "gradient of "
 """What a parameter's key is prefixed with, in the notes: ḡ on the way out, and gᵢ on the way in."""
@@ -25,8 +26,8 @@ GRADIENT = "gradient of "
 
 @dataclass(frozen=True)
 class FedCMCL(Method):
-    alpha: float = 0.001
-    omega: float = 0.01
+    alpha: float = 0.0001
+    omega: float = 0.001
     k: int | None = None
 
     def require_fit(self, network: nn.Module, defence: str) -> None:
@@ -101,7 +102,10 @@ class MetaFed(FedCMCL):
 
 
 def _features(network: nn.Module) -> int:
-    return network.get_parameter(OUTPUT_KEYS[0]).shape[1]
+    linear = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
+    if not linear:
+        raise BadParameter("The model needs an nn.Linear, whose inputs are the features.")
+    return linear[-1].in_features
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ class Plan:
     parameter_keys: tuple[str, ...]
     """The tensors that are trained, as against running statistics and counters."""
 
+    output_keys: tuple[str, ...] = ()
+
 
 @dataclass(frozen=True, eq=False)
 class Local:

@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from fedspec.parallel import learning
 from fedspec.parallel.learning.network import Batch
 from fedspec.reference.defence import Context, Defence, Reply, State
+from fedspec.reference.errors import BadParameter
 from fedspec.reference.learning.methods import simplex_frame
 from fedspec.reference.preconditions import real_number
 from fedspec.reference.result import Result
 from fedspec.simulation.client import Direction
 from fedspec.simulation.methods.base import Method, Server
 from fedspec.simulation.methods.local import Local, Plan
-from fedspec.simulation.networks import OUTPUT_KEYS, Weights
+from fedspec.simulation.networks import Weights
 from fedspec.simulation.seeds import stream
 
 
@@ -58,17 +59,20 @@ class FedDrPlus(Method):
         real_number("beta", self.beta, most=1)
 
     def first_message(self, model: Weights, plan: Plan) -> Weights:
-        weight, bias = OUTPUT_KEYS
+        if not plan.output_keys:
+            raise BadParameter("The model must end in an nn.Linear, to hold the frame.")
+        weight, *biases = plan.output_keys
         classes, width = model[weight].shape
         frame = simplex_frame(classes, width, stream(plan.seed, "frame"))
-        return model | {weight: frame.astype(model[weight].dtype), bias: np.zeros_like(model[bias])}
+        zeros = {bias: np.zeros_like(model[bias]) for bias in biases}
+        return model | {weight: frame.astype(model[weight].dtype)} | zeros
 
     def server(self, defence: Defence, name: str, plan: Plan) -> Defence:
         return _KeepsTheFrame(defence)
 
     def loss(self, local: Local) -> Callable[[Batch], Tensor]:
         teacher = copy.deepcopy(local.network).eval()
-        frame = teacher.get_parameter(OUTPUT_KEYS[0])
+        frame = teacher.get_parameter(local.plan.output_keys[0])
 
         def loss(batch: Batch) -> Tensor:
             with torch.no_grad():
@@ -89,5 +93,5 @@ class _KeepsTheFrame(Server):
         result, state = self.defended(state, replies, context)
         if result.value is context.model:
             return result, state
-        frame = {key: context.model[key] for key in OUTPUT_KEYS}
+        frame = {key: context.model[key] for key in context.output_keys}
         return replace(result, value=result.value | frame), state

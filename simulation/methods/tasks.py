@@ -13,7 +13,7 @@ from fedspec.simulation.dataset import Examples
 from fedspec.simulation.methods.base import Method
 from fedspec.simulation.methods.local import Local, Plan
 from fedspec.simulation.methods.noise import Noise
-from fedspec.simulation.networks import Architecture, Weights, repeatable, weights_of
+from fedspec.simulation.networks import Architecture, Weights, repeatable, seeded, weights_of
 from fedspec.simulation.seeds import stream
 
 
@@ -43,7 +43,8 @@ def train_client(
     """
     started = time.thread_time()
     local = _local(job, client, round, message, examples.take(own), poison)
-    notes = {key: tensor.numpy(force=True) for key, tensor in job.method.train(local).items()}
+    with seeded(int(stream(job.plan.seed, "dropout", round, client).integers(2**63))):
+        notes = {key: tensor.numpy(force=True) for key, tensor in job.method.train(local).items()}
     for key, array in (weights_of(local.network) | notes).items():
         message[key][...] = array
     return time.thread_time() - started

@@ -4,7 +4,7 @@ import hashlib
 import pickle
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from fedspec.parallel.learning.network import trainable
 from fedspec.parallel.shared import share
 from fedspec.reference.layout import Array
+from fedspec.simulation.dataset import Examples
 from fedspec.simulation.errors import BadExperiment
-from fedspec.simulation.networks import Architecture
+from fedspec.simulation.networks import Architecture, repeatable, seeded
 
 Network = nn.Module | Callable[[], nn.Module]
 """A network, whose weights are where every run starts, or what makes a new one for each seed."""
@@ -33,12 +34,15 @@ class Maker:
     def __reduce__(self) -> tuple[Any, ...]:
         return Maker, (self.digest, self.pickled)
 
-    def __call__(self) -> nn.Module:
+    def __call__(self, seed: int) -> nn.Module:
         # Unpickling a script's class in that script would replace its methods with stale copies.
         given = pickle.loads(self.pickled.data) if self.original is None else self.original
-        network = deepcopy(given) if isinstance(given, nn.Module) else given()
+        with seeded(seed):
+            network = deepcopy(given) if isinstance(given, nn.Module) else given()
         if not isinstance(network, nn.Module):
             raise BadExperiment(f"The model gives a {type(network).__name__}, not an nn.Module.")
+        if any(isinstance(own, nn.UninitializedParameter) for own in network.parameters()):
+            raise BadExperiment("The model has lazy layers. Run a batch through it first.")
         return network.cpu()
 
 
@@ -60,9 +64,7 @@ class OwnArchitecture(Architecture):
     """False for a user's own examples, which reach their network as they gave them."""
 
     def build(self, seed: int) -> nn.Module:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return self.make()
+        return self.make(seed)
 
     def inputs(self, x: Array) -> Tensor:
         if self.standardised:
@@ -70,6 +72,16 @@ class OwnArchitecture(Architecture):
         return torch.tensor(x, device=self.device).movedim(-1, 1).contiguous()
 
 
+def fitted(architecture: OwnArchitecture, examples: Examples, source: str) -> OwnArchitecture:
+    """The architecture with its output layer found, once the network has taken a few examples."""
+    network = architecture.build(seed=0).to(architecture.device)
+    inputs, highest = architecture.inputs(examples.x[:2]), examples.y.max()
+    if highest >= (classes := logits_on(network, inputs).shape[1]):
+        raise BadExperiment(f"{source} has class {highest}, but the model has {classes} outputs.")
+    return replace(architecture, classes=classes, output_keys=find_output_keys(network, inputs))
+
+
+@repeatable()
 @torch.no_grad()
 def logits_on(network: nn.Module, inputs: Tensor) -> Tensor:
     """The network's output, which must have a row for each input and a column for each class."""
@@ -96,12 +108,12 @@ def find_output_keys(network: nn.Module, inputs: Tensor) -> tuple[str, ...]:
         own = dict(layer.named_parameters(name, recurse=False))
         if own and all(tensor.shape[:1] == (classes,) for tensor in own.values()):
             for tensor in own.values():  # Rows that start out equal would pass by chance.
-                tensor.data.uniform_(-1, 1, generator=generator)
+                tensor.data.copy_(torch.rand(tensor.shape, generator=generator) - 0.5)
             expected = logits_on(network, inputs).roll(1, dims=1)
             for tensor in own.values():
                 tensor.data = tensor.data.roll(1, dims=0)
             if torch.allclose(logits_on(network, inputs), expected, rtol=1e-3, atol=1e-4):
-                return tuple(own)
+                return tuple(sorted(own, key=lambda key: -own[key].ndim))
     return ()
 
 

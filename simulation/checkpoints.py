@@ -1,0 +1,128 @@
+"""A run in progress, as two files from which it goes on with the same bits.
+
+The checkpoint holds the model and the state, and is replaced each round. The rounds' records go in
+a journal that only grows, so that a checkpoint costs the same in every round.
+"""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from fedspec.parallel.atomic import append, replacing
+from fedspec.reference.defence import State
+from fedspec.reference.layout import Array
+from fedspec.simulation.errors import BadExperiment
+from fedspec.simulation.results import Round
+
+FORMAT = "1"
+CHECKPOINT, JOURNAL = "resume.safetensors", "resume.jsonl"
+CONTAINERS: dict[str, Any] = {"dict": dict, "list": list, "tuple": tuple}
+
+
+@dataclass
+class Progress:
+    """All that a run carries from one round to the next. Its random draws follow from the seed."""
+
+    model: dict[str, Array]
+    state: State
+    clocks: dict[str, float]
+    rounds: list[Round] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Path
+    run: int
+    """The run's place in the sweep."""
+
+    def save(self, progress: Progress) -> None:
+        """Record the newest round. Until the last step, `load` gives the round before."""
+        arrays: dict[str, Array] = {}
+        kept = {"model": progress.model, "state": progress.state, "clocks": progress.clocks}
+        tree = json.dumps(encode(kept | {"run": self.run, "rounds": len(progress.rounds)}, arrays))
+        append(self.folder / JOURNAL, progress.rounds[-1].model_dump_json().encode() + b"\n")
+        metadata = {"format": FORMAT, "tree": tree, "crc32": _checksum(tree, arrays)}
+        with replacing(self.folder / CHECKPOINT) as draft:
+            draft.write_bytes(save(arrays, metadata))
+
+    def load(self) -> Progress | None:
+        """The last whole round of this run, if there is one. What was written after it goes."""
+        try:
+            saved = self._read() if (self.folder / CHECKPOINT).exists() else None
+            if saved is None or saved["run"] != self.run:
+                self.clear()
+                return None
+            return Progress(saved["model"], saved["state"], saved["clocks"], self._rounds(saved))
+        except (SafetensorError, FileNotFoundError, KeyError, ValueError) as error:
+            raise BadExperiment(
+                f"The run cannot go on from {self.folder / CHECKPOINT}: {error}. "
+                "Delete that file to start this one run again. Finished runs stay."
+            ) from error
+
+    def _read(self) -> Any:
+        with safe_open(self.folder / CHECKPOINT, "np") as file:
+            metadata, keys = file.metadata() or {}, file.keys()
+            if metadata.get("format") != FORMAT:
+                raise ValueError(f"it has format {metadata.get('format')}, not {FORMAT}")
+            arrays = {key: file.get_tensor(key) for key in keys}
+        if metadata["crc32"] != _checksum(metadata["tree"], arrays):
+            raise ValueError("it is damaged")
+        return decode(json.loads(metadata["tree"]), arrays)
+
+    def _rounds(self, saved: Any) -> list[Round]:
+        with (self.folder / JOURNAL).open("rb+") as journal:
+            lines = list(islice(journal, saved["rounds"]))
+            rounds = [Round.model_validate_json(line) for line in lines]
+            if len(rounds) < saved["rounds"]:
+                raise ValueError(f"{JOURNAL} lacks round {len(rounds) + 1}")
+            journal.truncate(sum(map(len, lines)))
+        return rounds
+
+    def clear(self) -> None:
+        for name in (CHECKPOINT, JOURNAL):
+            (self.folder / name).unlink(missing_ok=True)
+
+
+def encode(thing: Any, arrays: dict[str, Array]) -> Any:
+    """JSON for nested containers, which keeps their order and their keys' types.
+
+    Example:
+        >>> encode({7: (0.5, np.ones(2))}, arrays={})
+        {'dict': [{'tuple': [7, {'tuple': [0.5, {'array': '0'}]}]}]}
+    """
+    if isinstance(thing, np.ndarray | np.generic) and thing.dtype.kind in "biuf":
+        arrays[name := str(len(arrays))] = np.asarray(thing, order="C")
+        return {"array" if isinstance(thing, np.ndarray) else "scalar": name}
+    if thing is None or isinstance(thing, bool | int | float | str):
+        return thing
+    if type(thing) not in CONTAINERS.values():
+        raise BadExperiment(
+            f"A defence's state holds a {type(thing).__name__}, which a checkpoint cannot. "
+            "Use dicts, lists, tuples, strings, numbers and NumPy arrays of numbers."
+        )
+    items = thing.items() if isinstance(thing, dict) else thing
+    return {type(thing).__name__: [encode(item, arrays) for item in items]}
+
+
+def decode(tree: Any, arrays: Mapping[str, Array]) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    ((kind, content),) = tree.items()
+    if kind in CONTAINERS:
+        return CONTAINERS[kind](decode(item, arrays) for item in content)
+    return arrays[content] if kind == "array" else arrays[content][()]
+
+
+def _checksum(tree: str, arrays: Mapping[str, Array]) -> str:
+    crc = zlib.crc32(tree.encode())
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name].reshape(-1).data, crc)
+    return f"{crc:08x}"

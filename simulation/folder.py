@@ -1,0 +1,88 @@
+"""The folder of one experiment's results, which one program at a time may write to."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from safetensors.numpy import save
+
+from fedspec.parallel.atomic import DRAFT, replacing
+from fedspec.reference.layout import Array
+from fedspec.simulation.checkpoints import CHECKPOINT, JOURNAL
+from fedspec.simulation.config import Experiment, Variant
+from fedspec.simulation.errors import BadExperiment
+from fedspec.simulation.results import PLOT, SUMMARY, Run, Summary, load_summary, versions
+
+LOCK, MODELS = ".lock", "models"
+
+
+def default_folder(experiment: Experiment) -> Path:
+    """The same settings get the same folder, so that the same command goes on where it stopped."""
+    digest = hashlib.sha256(f"{experiment.model_dump_json()}{versions()}".encode()).hexdigest()
+    return Path("runs") / f"{Path(experiment.dataset).name}-{digest[:10]}"
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold the folder. The system lets go of it when this program ends, however that happens."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise BadExperiment(
+            f"Another run is writing to {folder}. Wait for it, or choose another --out."
+        ) from None
+    with lock:
+        for pattern in (f".{SUMMARY}.*", f".{CHECKPOINT}.*", f"{MODELS}/.*.safetensors.*"):
+            for draft in folder.glob(pattern + DRAFT):
+                draft.unlink()
+        yield
+
+
+def earlier_summary(folder: Path, experiment: Experiment) -> Summary | None:
+    """What these same settings have left in the folder. Anyone else's results are refused."""
+    if not (folder / SUMMARY).exists():
+        for name in (PLOT, CHECKPOINT, JOURNAL):
+            if (folder / name).exists():
+                raise _occupied(folder, f"a {name} but no {SUMMARY}")
+        return None
+    try:
+        earlier = load_summary(folder)
+    except BadExperiment as error:
+        raise BadExperiment(f"{error} Choose another --out.") from None
+    if not earlier.runs and not (folder / CHECKPOINT).exists():
+        return None
+    if changes := _changes(earlier.experiment.model_dump(), experiment.model_dump()):
+        raise _occupied(folder, f"the results of other settings ({changes})")
+    return earlier
+
+
+def finished_runs(folder: Path, summary: Summary) -> list[Run]:
+    """The runs that this same experiment, on the same data and code, has left in the folder."""
+    if (earlier := earlier_summary(folder, summary.experiment)) is None:
+        return []
+    if earlier.data_sha256 != summary.data_sha256:
+        raise _occupied(folder, "results from other data")
+    if changes := _changes(earlier.versions, summary.versions):
+        raise _occupied(folder, f"results from other code or starting weights ({changes})")
+    return earlier.runs
+
+
+def _changes(before: Mapping[str, object], now: Mapping[str, object]) -> str:
+    changed = [key for key in {**before, **now} if before.get(key) != now.get(key)]
+    return "; ".join(f"{key} was {before.get(key)}, and is now {now.get(key)}" for key in changed)
+
+
+def _occupied(folder: Path, what: str) -> BadExperiment:
+    return BadExperiment(f"{folder} holds {what}. Choose another --out.")
+
+
+def save_model(folder: Path, variant: Variant, model: Mapping[str, Array]) -> str:
+    """Save a run's last model, and give its place within the folder."""
+    name = f"{MODELS}/{'_'.join(map(str, variant))}.safetensors"
+    (folder / MODELS).mkdir(exist_ok=True)
+    with replacing(folder / name) as draft:
+        draft.write_bytes(save({key: own.copy(order="C") for key, own in model.items()}))
+    return name

@@ -1,0 +1,88 @@
+"""A user's defence, with the input policy applied for it."""
+
+from collections.abc import Callable, Hashable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedspec.reference.defence import Context, Defence, Reply, State
+from fedspec.reference.defences.base import RowsDefence, unchanged
+from fedspec.reference.defences.staged import Staged
+from fedspec.reference.errors import BadParameter
+from fedspec.reference.layout import Array, Model, unpack
+from fedspec.reference.result import Result
+from fedspec.reference.stateless import RuleDefence
+
+Rule = Callable[[Array], Array]
+"""From the clients' updates, as an (n, d) matrix, to the one update that the server applies."""
+
+
+def as_defence(given: Defence | type[Defence] | Rule) -> Defence:
+    made = given() if isinstance(given, type) else given
+    if isinstance(made, RuleDefence | Staged) or type(made).__module__.startswith("fedspec."):
+        return made  # type: ignore[return-value]
+    if isinstance(made, Defence):
+        return Screened(made)
+    if callable(made):
+        return OnUpdates(made)
+    raise BadParameter(f"A defence is a name, a function or a Defence, not {given!r}.")
+
+
+@dataclass(frozen=True)
+class OnUpdates(RowsDefence):
+    rule: Rule
+
+    def aggregate(
+        self, state: State, replies: Sequence[Reply], context: Context
+    ) -> tuple[Result, State]:
+        rows, _ = self.screened(replies, context)
+        start = self.vector(context.model)
+        update = np.asarray(self.rule(rows.cohort.matrix() - start))
+        if update.shape != start.shape:
+            raise BadParameter(f"Your defence gave shape {update.shape}, not {start.shape}.")
+        with np.errstate(over="ignore"):
+            result = rows.cohort.result(start + update)
+        if not _finite(result.value):
+            return unchanged(rows, context), state
+        return self.with_statistics(result, replies, context), state
+
+
+@dataclass(frozen=True)
+class Screened(RowsDefence):
+    """The defence sees only sound replies, and has its own copies of them to keep."""
+
+    defence: Defence
+
+    def start(self) -> State:
+        return self.defence.start()
+
+    def select(
+        self, state: State, client_ids: Sequence[Any], count: int, generator: np.random.Generator
+    ) -> list[Any]:
+        return self.defence.select(state, client_ids, count, generator)
+
+    def send(self, state: State, client_id: Hashable, model: Model) -> Model:
+        return self.defence.send(state, client_id, model)
+
+    def aggregate(
+        self, state: State, replies: Sequence[Reply], context: Context
+    ) -> tuple[Result, State]:
+        rows, _ = self.screened(replies, context)
+        places = rows.cohort.positions
+        answer = self.defence.aggregate(state, [deepcopy(replies[at]) for at in places], context)
+        if not isinstance(answer, tuple) or not isinstance(answer[0], Result):
+            raise BadParameter("Your defence's aggregate must return (Result, state).")
+        result, state = answer
+        if (layout := unpack(result.value)[0]) != rows.cohort.layout:
+            raise BadParameter(f"Your defence's model: {layout.difference(rows.cohort.layout)}.")
+        if not _finite(result.value):
+            return unchanged(rows, context), state
+        rejected = rows.cohort.rejected | {places[at]: why for at, why in result.rejected.items()}
+        kept = tuple(places[at] for at in result.kept)
+        return replace(result, kept=kept, rejected=dict(sorted(rejected.items()))), state
+
+
+def _finite(model: Model) -> bool:
+    return all(np.isfinite(tensor).all() for tensor in unpack(model)[1])
