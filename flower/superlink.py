@@ -28,8 +28,10 @@ MARK = "fedspec says "
 NOTE = "superlink-folder.txt"
 FLWR = [sys.executable, "-u", "-c", "from flwr.cli.app import app; app(prog_name='flwr')"]
 APP = """\
-from fedspec.flower.node import app as client
-from fedspec.flower.server import app as server
+from fedspec.flower import node, server
+
+client_app = node.app
+server_app = server.app
 """
 # With no dependencies, the SuperLink installs nothing.
 PROJECT = """\
@@ -42,7 +44,7 @@ dependencies = []
 
 [tool.flwr.app]
 publisher = "fedspec"
-components = {serverapp = "experiment:server", clientapp = "experiment:client"}
+components = {serverapp = "experiment:server_app", clientapp = "experiment:client_app"}
 
 [tool.flwr.app.config]
 """

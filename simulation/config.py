@@ -1,9 +1,7 @@
 """The settings of an experiment, from a TOML file, the command line or Python."""
 
-import tomllib
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
@@ -18,13 +16,21 @@ from pydantic import (
     model_validator,
 )
 
-from fedspec.reference.errors import BadParameter, SpecError
+from fedspec.reference.errors import BadParameter
 from fedspec.reference.names import known_name
 from fedspec.simulation.attacks import ATTACKS
 from fedspec.simulation.data.catalogue import NAMES as DATASETS
 from fedspec.simulation.defences import last_stage, standard_name
 from fedspec.simulation.errors import BadExperiment
 from fedspec.simulation.methods.names import METHODS
+from fedspec.simulation.typed import (
+    as_list,
+    as_number,
+    as_options,
+    explain,
+    read_toml,
+    require_plain,
+)
 
 MAX_RUNS = 100_000
 MODELS = ("mlp", "cnn", "resnet18", "text", "attention")
@@ -48,6 +54,8 @@ def is_own(name: Any) -> bool:
 
 def _name_or_folder(dataset: Any) -> str:
     """A known name wins over a folder called the same, which `./mnist` names."""
+    if isinstance(dataset, list):
+        raise BadExperiment(f"dataset cannot be a list. Only {', '.join(Variant._fields)} can.")
     if is_own(dataset) and not Path(dataset).is_dir():
         return str(dataset)
     try:
@@ -58,16 +66,6 @@ def _name_or_folder(dataset: Any) -> str:
         if folder.is_absolute() or folder.is_dir():
             return str(folder.resolve())
         raise BadExperiment(f"{error} Or name a folder.") from None
-
-
-def _as_list(value: Any) -> Any:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",")]
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _from_percent(value: Any) -> Any:
-    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
 
 
 def _one_of(kind: str, known: Collection[str]) -> AfterValidator:
@@ -89,16 +87,17 @@ def _method_or_defence(name: str) -> str:
 
 def _for_comparing_methods(given: dict[str, Any]) -> dict[str, Any]:
     """Someone who names methods and nothing of attack or defence wants neither."""
-    names = {str(name).strip().lower() for name in _as_list(given.get("method", "fedavg"))}
+    names = {str(name).strip().lower() for name in as_list(given.get("method", "fedavg"))}
     if names == {"fedavg"}:
         return {}
     attacked = given.keys() & {"defence", "attack"}
     return {"defence": ["mean"]} | ({} if attacked else {"malicious": [0.0]})
 
 
-Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_from_percent)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(as_number)]
 Natural = Annotated[int, Field(ge=0)]
-LISTED = BeforeValidator(_as_list)
+Options = Annotated[dict[str, Any], AfterValidator(as_options)]
+LISTED = BeforeValidator(as_list)
 SOME = Field(min_length=1)
 
 
@@ -136,7 +135,7 @@ class Experiment(BaseModel):
         "krum",
         "anchored",
     ]
-    options: dict[Annotated[str, AfterValidator(_method_or_defence)], dict[str, Any]] = {}
+    options: dict[Annotated[str, AfterValidator(_method_or_defence)], Options] = {}
     attack: Annotated[list[Annotated[str, _own_or(_one_of("attack", ATTACKS))]], SOME, LISTED] = [
         "label-swap"
     ]
@@ -159,12 +158,13 @@ class Experiment(BaseModel):
     local_epochs: int = Field(1, ge=1, le=10_000)
     batch_size: int = Field(64, ge=2)
     learning_rate: float = Field(0.02, gt=0, le=1e9)
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: Annotated[Share, Field(lt=1)] = 0.9
     device: Annotated[str, _one_of("device", ["cpu", "cuda"])] = "cpu"
 
     @model_validator(mode="before")
     @classmethod
     def _with_dataset_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        require_plain(given)
         name = _name_or_folder(given.get("dataset", "digits"))
         defaults = DATASET_DEFAULTS.get(name, {}) | _for_comparing_methods(given)
         return defaults | given | {"dataset": name}
@@ -210,31 +210,15 @@ def configure(file: Path | None = None, **overrides: Any) -> Experiment:
     try:
         return Experiment(**given)
     except ValidationError as error:
-        raise BadExperiment("\n".join(map(_explain, error.errors()))) from None
+        causes = (explain(each, Experiment.model_fields) for each in error.errors())
+        raise BadExperiment("\n".join(dict.fromkeys(causes))) from None
 
 
 def _read(file: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise BadExperiment(f"{file} cannot be read as TOML in UTF-8: {error}") from error
-    given = {key.lower().replace("-", "_"): value for key, value in table.items()}
-    if len(given) < len(table):
-        raise BadExperiment(f"{file} gives one setting twice, in different spellings.")
+    """The file's settings, whose paths count from its own folder."""
+    require_plain(given := read_toml(file))
     if isinstance(given.get("data_dir"), str):
         given["data_dir"] = file.parent / Path(given["data_dir"]).expanduser()
     if isinstance(name := given.get("dataset"), str) and name not in DATASETS:
         given["dataset"] = beside if (beside := file.parent.absolute() / name).is_dir() else name
     return given
-
-
-def _explain(error: Any) -> str:
-    if isinstance(cause := error.get("ctx", {}).get("error"), SpecError):
-        return str(cause)
-    name = error["loc"][0]
-    if error["type"] == "extra_forbidden":
-        near = get_close_matches(name, Experiment.model_fields, 1)
-        return f"There is no setting {name!r}." + "".join(f" Did you mean {n}?" for n in near)
-    if name == "labels":
-        return "labels must be two class numbers, such as 5,7."
-    return f"{name}: {error['msg']}, not {error['input']!r}."

@@ -6,10 +6,12 @@ import numpy as np
 
 from fedspec.reference.defences.sherpa import require_few_points
 from fedspec.reference.errors import SpecError
+from fedspec.reference.screening import MAX_CLIENTS
 from fedspec.simulation.config import Experiment
 from fedspec.simulation.dataset import Dataset
-from fedspec.simulation.defences import HONEST_ONLY, last_stage, needs_trusted_set
+from fedspec.simulation.defences import HONEST_ONLY, last_stage, make_defence, needs_trusted_set
 from fedspec.simulation.errors import BadExperiment
+from fedspec.simulation.methods.names import METHODS, method_named
 from fedspec.simulation.methods.preflight import require_runnable_methods
 from fedspec.simulation.methods.tasks import train_client
 from fedspec.simulation.networks import weights_of
@@ -24,6 +26,7 @@ def require_runnable(stage: Stage, data: Dataset) -> None:
     experiment = stage.experiment
     if stage.own.network is None:
         _require_fitting_model(stage.architecture.name, data)
+    _require_known_options(stage)
     require_runnable_methods(stage)
     _require_testable_labels(experiment, data)
     for defence in experiment.defence:
@@ -34,6 +37,20 @@ def require_runnable(stage: Stage, data: Dataset) -> None:
                 stage.attack(attack).require(experiment.clients, attackers)
     if stage.own.network is not None:
         _require_trainable(stage)
+
+
+def _require_known_options(stage: Stage) -> None:
+    """Those of unused tables too, for a setting typed below a table's heading belongs to it."""
+    for name, options in stage.experiment.options.items():
+        try:
+            if name in METHODS:
+                method_named(name, options)
+            else:
+                make_defence(name, stage.implementation, MAX_CLIENTS, 0, options)
+        except SpecError as error:
+            strays = any(f"option {key!r}" in str(error) for key in Experiment.model_fields)
+            hint = f" Settings go above the line [options.{name}]." if strays else ""
+            raise BadExperiment(f"{error}{hint}") from None
 
 
 def _require_trainable(stage: Stage) -> None:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -76,3 +77,24 @@ def isolated():
         stop = pytest.fail if "REQUIRE_NAMESPACES" in os.environ else pytest.skip
         stop("needs Linux namespaces, unshare and ip")
     return run
+
+
+@pytest.fixture
+def tiny_experiment(tmp_path, monkeypatch):
+    """Works in a folder with `a.toml`, whose rounds are quick and whose defence has state."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    for name in ("train", "test"):
+        x, y = np.random.default_rng(0).random((40, 5)), np.arange(40) % 2
+        np.savez(f"data/{name}.npz", x=x, y=y)
+    (tmp_path / "a.toml").write_text(
+        'dataset = "data"\ndefence = "foolsgold"\nmalicious = 0.5\nclients = 2\n'
+        "trusted_size = 2\ntest_every = 50\nrounds = 120\n"
+    )
+
+
+@pytest.fixture
+def in_a_server_app(monkeypatch):
+    """Flower makes messages only within a run."""
+    for name in ("_task_id", "_run_id", "_node_id"):
+        monkeypatch.setattr(f"flwr.supercore.task_identity.TaskIdentity.{name}", 1)

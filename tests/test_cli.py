@@ -90,9 +90,49 @@ def test_a_config_as_people_save_it():
     assert configure(Path("a.toml"), rounds=7) == clean
 
 
-def test_a_misspelt_setting_gets_a_suggestion():
-    Path("a.toml").write_text("defense = 'krum'")
-    assert "Did you mean defence?" in fedspec("run a.toml").output
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ('malicious = "0; 33.3 %;"', {"malicious": [0, 0.333]}),
+        ('"Train Size" = "500"', {"train_size": 500}),
+        ('labels = "5;7"', {"labels": (5, 7)}),
+        ('[Options.Contra]\nThreshold = "90%"', {"options": {"contra": {"threshold": 0.9}}}),
+        ("[options.metafed]\ninner-rate = 1", {"options": {"metafed": {"inner_rate": 1}}}),
+    ],
+)
+def test_a_setting_as_people_type_it(typed, clean):
+    Path("a.toml").write_text(typed)
+    assert configure(Path("a.toml")) == configure(**clean)
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("defense = 'krum'", "Did you mean defence?"),
+        ("seed = 1\nmalicious = 80%\n", "That line is 'malicious = 80%'"),
+        ("seed =\xa01\n", r"'seed =\xa01'"),
+        ("malicious = '0,3; 0,8'", "not '0,3'. Write a share as 0.8 or 80%."),
+        ("malicious = true", "cannot be true or false"),
+        ('dataset = "C:\\temp"', "single quotes"),
+        ("[experiment]\nrounds = 3", "Remove the line [experiment]"),
+        ("[options.flame]\nrounds = 3", "Settings go above the line [options.flame]"),
+        ("workers = 2", "Give --workers on the command line"),
+        ("rounds = 1\nRounds = 2", "given twice"),
+        ("# Nothing.", "holds no settings"),
+    ],
+)
+def test_a_mistake_in_a_config_is_named(typed, message):
+    Path("a.toml").write_text(typed, encoding="utf-8")
+    result = fedspec("run a.toml")
+    assert (result.exit_code, message in result.output) == (2, True), result.output
+    assert list(Path().iterdir()) == [Path("a.toml")]
+
+
+def test_the_same_command_finds_its_own_folder():
+    for seed in (1, 2, 1):
+        result = fedspec(f"run --defence mean --malicious 0 --rounds 1 --seed {seed}")
+        assert result.exit_code == 0
+    assert len(list(Path("runs").iterdir())) == 2
 
 
 def test_shares_become_whole_attackers():

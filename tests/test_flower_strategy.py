@@ -9,7 +9,6 @@ import torch
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
 from flwr.server.superlink.linkstate.utils import create_message_error_unavailable_res_message
 from flwr.serverapp.strategy import FedAvg
-from flwr.supercore.task_identity import TaskIdentity
 from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays, scalar_dtypes
 from torch import nn
@@ -24,10 +23,7 @@ NODES = [2**63 + 11 * index for index in range(7)]
 BAD = NODES[3]
 
 
-@pytest.fixture(autouse=True)
-def _in_a_server_app(monkeypatch):
-    for name in ("_task_id", "_run_id", "_node_id"):
-        monkeypatch.setattr(TaskIdentity, name, 1)
+pytestmark = pytest.mark.usefixtures("in_a_server_app")
 
 
 def network():

@@ -20,29 +20,12 @@ from fedspec.parallel.worker import WorkerDied
 from fedspec.simulation.config import configure
 from fedspec.simulation.sweep import run_experiment
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
+    pytest.mark.usefixtures("tiny_experiment"),
+]
 
 COMMAND = [sys.executable, "-m", "fedspec.cli", "run", "a.toml", "--workers", "1", "--out", "out"]
-SETTINGS = """
-dataset = "data"
-defence = "foolsgold"
-malicious = 0.5
-clients = 2
-trusted_size = 2
-test_every = 50
-rounds = 200
-"""
-
-
-@pytest.fixture(autouse=True)
-def _with_a_config(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("data").mkdir()
-    for name in ("train", "test"):
-        np.savez(
-            f"data/{name}.npz", x=np.random.default_rng(0).random((40, 5)), y=np.arange(40) % 2
-        )
-    Path("a.toml").write_text(SETTINGS)
 
 
 def finish(out, **more):
