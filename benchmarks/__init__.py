@@ -1,1 +1,1 @@
-"""pytest-benchmark cases: `pytest --pyargs fedspec.benchmarks`."""
+"""The timings behind `fedspec bench`, as pytest-benchmark cases."""

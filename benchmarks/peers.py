@@ -1,91 +1,83 @@
-"""The same rules in other libraries. Each prepares its input, then returns the call to time."""
+"""The other libraries that a timing stands beside, and what the judge's adapters lack for that."""
 
-import importlib
-import importlib.util
-import logging
-import os
-import sys
-from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fedspec.benchmarks.cases import Case
+from fedspec.properties.libraries import byzfl, flower
+from fedspec.properties.subject import Ready, Subject
+from fedspec.reference.defence import Context, Reply
 from fedspec.reference.layout import Array
 
-Call = Callable[[], Any]
-Peer = Callable[[str, Array, int], Call]
-
-# Flower reports usage and checks for updates unless these are set before it is imported.
-os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+PAIR_BY_PAIR = ("flower-functions", "byzfl-arrays")
+"""These take each distance apart from the others, which on many clients lasts for minutes."""
 
 
-def flower_functions(rule: str, rows: Array, f: int) -> Call:
-    from flwr.server.strategy import aggregate
+class _ByzFL(byzfl.Arrays):
+    def geometric_median(self, clients: Array, steps: int = 3) -> Ready:
+        return self._ready(self._rules.GeometricMedian(T=steps), clients)
 
-    results, n = [([row], 1) for row in rows], len(rows)
-    calls: dict[str, Call] = {
-        "mean": partial(aggregate.aggregate, results),
-        "median": partial(aggregate.aggregate_median, results),
-        "trimmed_mean": partial(aggregate.aggregate_trimmed_avg, results, (f + 1e-9) / n),
-        "krum": partial(aggregate.aggregate_krum, results, f, 0),
-        "multi_krum": partial(aggregate.aggregate_krum, results, f, n - f),
-    }
-    return calls[rule]
+    def centered_clipping(self, clients: Array, radius: float) -> Ready:
+        return self._ready(self._rules.CenteredClipping(tau=radius), clients)
 
 
-def flower_strategies(rule: str, rows: Array, f: int) -> Call:
-    from flwr import app
-    from flwr.serverapp import strategy
-
-    logging.getLogger("flwr").setLevel(logging.ERROR)
-    n, replies = len(rows), []
-    for node, row in enumerate(rows):
-        metrics = app.MetricRecord({"num-examples": 1})
-        content = app.RecordDict({"arrays": app.ArrayRecord([row]), "metrics": metrics})
-        metadata = app.Metadata(1, "", node, 0, "", "", 0.0, 1e9, "train")
-        replies.append(app.Message(content, metadata=metadata))
-    makers: dict[str, Call] = {
-        "mean": strategy.FedAvg,
-        "median": strategy.FedMedian,
-        "trimmed_mean": partial(strategy.FedTrimmedAvg, beta=(f + 1e-9) / n),
-        "krum": partial(strategy.Krum, num_malicious_nodes=f),
-        "multi_krum": partial(strategy.MultiKrum, num_malicious_nodes=f, num_nodes_to_select=n - f),
-    }
-    return partial(makers[rule]().aggregate_train, 1, replies)
+class _ByzFLTensors(_ByzFL, byzfl.Tensors):
+    pass
 
 
-def byzfl_arrays(rule: str, rows: Any, f: int) -> Call:
-    if "byzfl" not in sys.modules:
-        # The package's own `__init__` imports torchvision, which its aggregators do not need.
-        if (spec := importlib.util.find_spec("byzfl")) is None:
-            raise ModuleNotFoundError("No module named 'byzfl'")
-        sys.modules["byzfl"] = importlib.util.module_from_spec(spec)
-    aggregators = importlib.import_module("byzfl.aggregators")
-    makers: dict[str, Call] = {
-        "mean": aggregators.Average,
-        "median": aggregators.Median,
-        "trimmed_mean": partial(aggregators.TrMean, f),
-        "krum": partial(aggregators.Krum, f),
-        "multi_krum": partial(aggregators.MultiKrum, f),
-    }
-    return partial(makers[rule](), rows)
+class _Lapack:
+    """No library has FedLAD. LU finds the rank alone, and may overwrite a copy made for it."""
+
+    DTYPES = ("float32", "float64")
+
+    def fedlad(self, clients: Array) -> Ready:
+        from scipy.linalg import get_lapack_funcs
+
+        factorise = get_lapack_funcs("getrf", [clients])
+        return Ready(partial(factorise, np.array(clients.T, order="F"), overwrite_a=True))
 
 
-def byzfl_tensors(rule: str, rows: Array, f: int) -> Call:
-    import torch
-
-    return byzfl_arrays(rule, torch.from_numpy(rows), f)
-
-
-def lapack_lu(rule: str, rows: Array, f: int) -> Call:
-    """No library has FedLAD. LU finds the rank alone, and is let overwrite a ready copy."""
-    from scipy.linalg.lapack import sgetrf
-
-    return partial(sgetrf, np.array(rows.T, order="F"), overwrite_a=True)
+LU = "lapack-lu"
+PEERS = {
+    "flower-functions": flower.Functions,
+    "flower-strategies": flower.Strategies,
+    "byzfl-arrays": _ByzFL,
+    "byzfl-tensors": _ByzFLTensors,
+    LU: _Lapack,
+}
 
 
-def peers_of(rule: str) -> list[Peer]:
-    if rule == "fedlad":
-        return [lapack_lu]
-    return [flower_functions, flower_strategies, byzfl_arrays, byzfl_tensors]
+def installed() -> list[Subject]:
+    found = []
+    for name, adapter in PEERS.items():
+        with suppress(ModuleNotFoundError):
+            found.append(Subject(adapter(), name=name))
+    return found
+
+
+def within_reach(peer: Subject, case: Case) -> bool:
+    """Whether the peer takes this form, and would finish in seconds and in a few gigabytes."""
+    if case.form in ("state dicts", "processes"):
+        return False
+    work = case.n**2 * max(case.d, 5000)
+    if case.operation == "mix":
+        return work < 1.2e9  # ByzFL gathers every neighbourhood into one array.
+    if case.operation in ("krum", "multi_krum", "bulyan") and peer.name in PAIR_BY_PAIR:
+        return work * (case.n / 10 if case.operation == "bulyan" else 1) < 1.2e9
+    return True
+
+
+class Clipping:
+    """One round of a subject's `CenteredClipping` from a zero model, as a function of the rows."""
+
+    def __init__(self, defence: Any) -> None:
+        self._defence = defence
+
+    def centered_clipping(self, clients: Array, radius: float) -> Ready:
+        replies = [Reply(*pair) for pair in enumerate(clients)]
+        context = Context(np.zeros_like(clients[0]), np.random.default_rng(0))
+        run = partial(self._defence(radius=radius).aggregate, None, replies, context)
+        return Ready(run, lambda outcome: outcome[0])

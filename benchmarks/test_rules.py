@@ -1,44 +1,32 @@
-"""Each rule in `parallel` and in its peers, on the same float32 clients."""
+"""Each visit of a subject to a case. Without `fedspec bench` to choose them, the quick suite."""
 
-from functools import partial
 from typing import Any
 
-import numpy as np
 import pytest
 
 from fedspec import parallel
-from fedspec.benchmarks.peers import Call, Peer, peers_of
-from fedspec.reference.layout import Array
-from fedspec.reference.registry import RULES
-
-SHAPES = {"10x11.2M": (10, 11_200_000), "100x1M": (100, 1_000_000), "10x1000": (10, 1000)}
-TIMED = ["fedlad", "median", "trimmed_mean", "krum", "multi_krum", "mean"]
-
-
-def fedspec(rule: str, rows: Array, f: int) -> Call:
-    return partial(getattr(parallel, rule), rows, **({"f": f} if RULES[rule].bound else {}))
+from fedspec.benchmarks import peers
+from fedspec.benchmarks.cases import SUITES
+from fedspec.benchmarks.entry import Entry
+from fedspec.benchmarks.session import Session
+from fedspec.properties.subject import Subject
 
 
-@pytest.fixture(scope="module", params=SHAPES)
-def rows(request: pytest.FixtureRequest) -> Array:
-    """Like trained models: one common vector, and a smaller step for each client."""
-    generator, (n, d) = np.random.default_rng(0), SHAPES[request.param]
-    steps = generator.standard_normal((n, d), np.float32) * np.float32(0.005)
-    return steps + generator.standard_normal(d, np.float32) * np.float32(0.05)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    plugins = metafunc.config.pluginmanager.get_plugins()
+    session = next((plugin for plugin in plugins if isinstance(plugin, Session)), None)
+    if session is None:
+        ours = Subject(parallel, tunable=True, strict=True, name="parallel")
+        session = Session(SUITES["quick"], [ours], peers.installed())
+        session.plan(session.entries, passes=2)
+    names = [
+        f"{own.subject.name}-{own.case.operation}-{own.case.n}x{own.case.d}-"
+        for own in session.visits
+    ]
+    metafunc.parametrize(("bench", "entry"), [(session, own) for own in session.visits], ids=names)
 
 
-@pytest.mark.parametrize(
-    ("rule", "subject"), [(rule, own) for rule in TIMED for own in (fedspec, *peers_of(rule))]
-)
-def test_rule(benchmark: Any, rows: Array, rule: str, subject: Peer) -> None:
-    def prepare() -> tuple[tuple[Call], dict[str, Any]]:
-        # Some peers empty or overwrite their input, so each call gets its own, made untimed.
-        try:
-            return (subject(rule, rows, 3 * len(rows) // 10),), {}
-        except ModuleNotFoundError as missing:
-            pytest.skip(str(missing))
-
-    benchmark.group = f"{rule}, {len(rows)} × {rows.shape[1]:,}"
-    benchmark.extra_info["subject"] = subject.__name__
-    rounds = 5 if rows.size > 10**6 else 200
-    benchmark.pedantic(lambda call: call(), setup=prepare, rounds=rounds, warmup_rounds=1)
+def test_speed(benchmark: Any, bench: Session, entry: Entry, pytestconfig: pytest.Config) -> None:
+    bench.visit(benchmark, entry)
+    reports_for_itself = pytestconfig.pluginmanager.is_registered(bench)
+    assert reports_for_itself or entry.is_peer or entry.problem is None, entry.problem

@@ -3,6 +3,7 @@
 import typer
 
 from fedspec.cli.aggregate import aggregate
+from fedspec.cli.bench import bench
 from fedspec.cli.check import CheckCommand, check
 from fedspec.cli.report import report
 from fedspec.cli.reproduce import reproduce
@@ -18,6 +19,7 @@ app = typer.Typer(
 )
 app.command(cls=CheckCommand)(check)
 app.command()(vectors)
+app.command(cls=CheckCommand)(bench)
 app.command()(run)
 app.command()(reproduce)
 app.command()(aggregate)

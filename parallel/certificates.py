@@ -7,10 +7,14 @@ proof says nothing, and the full elimination decides.
 import numpy as np
 
 from fedspec.parallel.intrinsics import compiled
+from fedspec.parallel.memory import load, new_scratch, store
+from fedspec.parallel.vectors import LANES, add_product, sum_lanes, zeros
 from fedspec.reference.layout import Array
 from fedspec.reference.numerical import CAP, EPS64, rounding
 
 PRIME = 2**31 - 1
+FEW = 256
+"""For so few clients, waking BLAS's threads can cost far more than the work."""
 
 
 def surely_independent(sample: Array, sizes: Array, eps: float) -> bool:
@@ -18,14 +22,11 @@ def surely_independent(sample: Array, sizes: Array, eps: float) -> bool:
     n, m = sample.shape
     if m < n or n == 0:
         return not n
-    triangle = _triangle(sample, sizes)
     # Each client's residual r, in units of its size, has ‖r‖∞ ≥ its root mean square on the sample.
-    least_residual = np.abs(triangle.diagonal()).min() / np.sqrt(m)
-    if least_residual < EPS64:
+    # And whatever the coefficients c are, 1 + Σ|cₖ| ≤ leverage · ‖r‖∞.
+    least_residual, leverage = _conditioning(_triangle(sample, sizes), m)
+    if not least_residual >= EPS64:
         return False
-    # Whatever the coefficients c are, 1 + Σ|cₖ| ≤ leverage · ‖r‖∞.
-    with np.errstate(all="ignore"):
-        leverage = np.sqrt(m) * np.linalg.norm(np.linalg.inv(triangle), axis=1).sum()
     trusted = (1 - leverage * 8 * n**2 * EPS64) / 2  # What the elimination's own rounding leaves.
     return bool(trusted > leverage * rounding(eps, n) or trusted * least_residual > CAP)
 
@@ -37,7 +38,52 @@ def look_independent(sample: Array, sizes: Array) -> Array:
 
 
 def _triangle(sample: Array, sizes: Array) -> Array:
-    return np.asarray(np.linalg.qr((sample / sizes[:, np.newaxis]).T, mode="r"))
+    """R, of the QR factors of the scaled sample's transpose."""
+    if len(sample) <= FEW:
+        return _gram_schmidt(sample, sizes)
+    return np.ascontiguousarray(np.linalg.qr((sample / sizes[:, np.newaxis]).T, mode="r"))
+
+
+@compiled
+def _gram_schmidt(sample: Array, sizes: Array) -> Array:
+    """The modified form, whose R is as stable as Householder's."""
+    n, m = sample.shape
+    stride = -(-m // LANES) * LANES
+    basis, triangle = new_scratch(sample, n * stride), np.zeros((n, n))
+    for client in range(n):
+        own = client * stride
+        for at in range(m):
+            basis[own + at] = sample[client, at] / sizes[client]
+        for earlier in range(client + 1):
+            products, other = zeros(), earlier * stride
+            for at in range(0, stride, LANES):
+                products = add_product(products, load(basis, own + at), load(basis, other + at))
+            triangle[earlier, client] = share = sum_lanes(products)
+            for at in range(0, stride if earlier < client else 0, LANES):
+                rest = add_product(load(basis, own + at), load(basis, other + at), -share)
+                store(basis, own + at, rest)
+        triangle[client, client] = length = np.sqrt(triangle[client, client])
+        for at in range(0, stride if length else 0, LANES):
+            store(basis, own + at, load(basis, own + at) / length)
+    return triangle
+
+
+@compiled
+def _conditioning(triangle: Array, m: int) -> tuple[float, float]:
+    """The least of R's diagonal over √m, and √m times the sum of the lengths of R⁻¹'s rows."""
+    n, least, lengths = len(triangle), np.inf, 0.0
+    row = np.empty(n)
+    for own in range(n):
+        squares, least = 0.0, min(least, abs(triangle[own, own]))
+        for at in range(own, n):
+            row[at] = at == own
+        for at in range(own, n):
+            entry, rest, above = row[at] / triangle[at, at], row[at:], triangle[at, at:]
+            squares += entry * entry
+            for later in range(len(rest)):
+                rest[later] -= entry * above[later]
+        lengths += np.sqrt(squares)
+    return least / np.sqrt(m), lengths * np.sqrt(m)
 
 
 def independent_coordinates(sample: Array) -> Array:

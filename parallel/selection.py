@@ -37,13 +37,16 @@ class Selector:
 
     def neighbourhoods(self, size: int) -> Array:
         """For each client, the `size` clients nearest to it, ascending."""
-        rows = zip(self._distances, self._order, strict=True)
-        chosen, doubts = map(list, zip(*(self._sort_out(*row, size) for row in rows), strict=True))
+        chosen, doubts = np.sort(self._order[:, :size]), [self._order[0, :0]] * self._tiles.n
+        for row in _close_calls(self._distances, self._order, size, *self._error).tolist():
+            kept, doubts[row] = self._sort_out(self._distances[row], self._order[row], size)
+            chosen[row, : len(kept)], chosen[row, len(kept) :] = kept, -1
         for row, careful in enumerate(self._careful(doubts)):
             if len(careful):
-                nearer = doubts[row][lowest(careful, size - len(chosen[row]))]
-                chosen[row] = np.sort(np.concatenate([chosen[row], nearer]))
-        return np.array(chosen)
+                places = chosen[row] < 0
+                chosen[row, places] = doubts[row][lowest(careful, places.sum())]
+                chosen[row].sort()
+        return chosen
 
     def _sort_out(self, sums: Array, order: Array, m: int, terms: int = 1) -> tuple[Array, Array]:
         relative, absolute, ceiling = self._error
@@ -113,3 +116,15 @@ def _sort_out(
         elif min(sums[at], ceiling) * (1 - relative) - absolute <= last_in:
             found[1, unsure], unsure = at, unsure + 1
     return found[0, :sure], found[1, :unsure]
+
+
+@compiled
+def _close_calls(
+    distances: Array, order: Array, m: int, relative: float, absolute: float, ceiling: float
+) -> Array:
+    """The clients whose m nearest are in doubt."""
+    rows, count = np.empty(len(order), np.int64), 0
+    for row in range(len(order)):
+        if len(_sort_out(distances[row], order[row], m, relative, absolute, ceiling)[1]):
+            rows[count], count = row, count + 1
+    return rows[:count]

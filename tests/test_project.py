@@ -18,8 +18,8 @@ MAY_IMPORT = {
     "properties": ["reference"],
     "simulation": ["reference", "parallel", "models"],
     "flower": ["reference", "parallel", "simulation"],
-    "benchmarks": ["reference", "parallel"],
-    "cli": ["reference", "parallel", "properties", "simulation", "flower"],
+    "benchmarks": ["reference", "parallel", "models", "properties", "simulation"],
+    "cli": ["reference", "parallel", "properties", "simulation", "flower", "benchmarks"],
 }
 SOURCES = [path.relative_to(ROOT) for name in MAY_IMPORT for path in (ROOT / name).rglob("*.py")]
 

@@ -1,0 +1,159 @@
+"""`fedspec bench`: time an implementation beside its peers, or against a baseline."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from fedspec.cli.terminal import FAILED, WRONG_USE, clear_errors, print_table, progress_bar, stop
+
+if TYPE_CHECKING:
+    from fedspec.benchmarks.cases import Case
+    from fedspec.benchmarks.session import Session
+    from fedspec.properties.targets import Target
+
+
+def bench(
+    context: typer.Context,
+    targets: Annotated[
+        list[str] | None,
+        Argument(
+            help="Any that `fedspec check` takes. The default is parallel.", show_default=False
+        ),
+    ] = None,
+    only: Annotated[str, Option(help="Only these operations, such as median,krum.")] = "",
+    suite: Annotated[str, Option(help="quick (the default), full or wide.")] = "",
+    size: Annotated[str, Option(help="Sizes in place of a suite, such as 10x1M,100x50k.")] = "",
+    peers: Annotated[bool, Option(help="Time Flower, ByzFL and LAPACK too, if installed.")] = True,
+    plot: Annotated[Path, Option(dir_okay=False, help="Where the scaling plot goes.")] = Path(
+        "runs/scaling.png"
+    ),
+    save: Annotated[Path | None, Option(dir_okay=False, help="Write a baseline here.")] = None,
+    compare: Annotated[
+        Path | None, Option(dir_okay=False, help="Fail if slower than this baseline.")
+    ] = None,
+) -> None:
+    """Time the rules. A timing counts only if its answer conforms.
+
+    For a program in any language: fedspec bench [OPTIONS] [TARGETS] -- COMMAND...
+    """
+    from fedspec.benchmarks import cases
+    from fedspec.properties.targets import members
+    from fedspec.reference.names import known_name
+
+    named: list[Target] = [
+        own for target in dict.fromkeys(targets or []) for own in members(target)
+    ]
+    if (command := context.meta.get("command")) is not None:
+        named.append(command or stop("Give a command after --.", WRONG_USE))
+    if (suite and size) or (compare and (suite or size or save)) or (save and suite):
+        stop(
+            "Give only one of --suite, --size, --save and --compare, or --save and --size.",
+            WRONG_USE,
+        )
+    if (save or compare) and len(named) > 1:
+        stop("A baseline is of one subject. Name one, such as flower-strategies.", WRONG_USE)
+    with clear_errors():
+        known = {name.replace("_", "-"): name for name in cases.OPERATIONS}
+        operations = [known[known_name("operation", name, known)] for name in _listed(only)]
+        suite = known_name("suite", suite or ("gate" if save else "quick"), cases.SUITES)
+        chosen, named = cases.chosen(suite, _listed(size), operations), named or ["parallel"]
+        if compare:
+            _compare(named, operations, compare)
+        elif save:
+            _save(named, chosen, save)
+        else:
+            _measure(named, chosen, peers, plot)
+
+
+def _listed(text: str) -> list[str]:
+    return [name for name in text.split(",") if name.strip()]
+
+
+@contextmanager
+def _session(
+    targets: list["Target"], cases: list["Case"], with_peers: bool = False
+) -> Iterator["Session"]:
+    """A session that has visited every case, and that fails at its end if an answer was wrong."""
+    from fedspec.benchmarks import peers, report
+    from fedspec.benchmarks.session import Session
+    from fedspec.properties.subject import Fault
+    from fedspec.properties.targets import opened
+
+    with ExitStack() as held:
+        try:
+            subjects = [held.enter_context(opened(target)) for target in targets]
+        except Fault as fault:
+            stop(str(fault), FAILED)
+        bar = held.enter_context(progress_bar())
+        task, bar.live.transient = bar.add_task("starting", total=None), True
+
+        def progress(description: str, done: int, total: int) -> None:
+            bar.update(task, description=description, completed=done, total=total)
+
+        session = Session(cases, subjects, peers.installed() if with_peers else [], progress)
+        session.run()
+        if all(own.is_peer or own.declined for own in session.entries):
+            stop("There is nothing to time: no subject offers any of those operations.", WRONG_USE)
+        yield session
+    for problem in report.problems(session.entries):
+        typer.echo(problem)
+
+
+def _require_conforming(session: "Session") -> None:
+    if any(own.problem and not own.is_peer for own in session.entries):
+        stop("Not every answer conformed. `fedspec check` will say more.", FAILED)
+
+
+def _measure(targets: list["Target"], cases: list["Case"], with_peers: bool, plot: Path) -> None:
+    from fedspec.benchmarks import report
+
+    if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        stop(f"{plot} must end in .png, .svg or .pdf.", WRONG_USE)
+    with _session(targets, cases, with_peers) as session:
+        rows = report.rows(session.entries)
+    print_table(report.HEADINGS, rows, left=4)
+    if any(row[3].endswith("*") for row in rows):
+        typer.echo("* This peer's answer does not conform. Its time is shown all the same.")
+    if any(own.counts and own.case.plain for own in session.entries):
+        report.plot_scaling(session.entries, plot)
+        typer.echo(f"The scaling plot is in {plot}.")
+    _require_conforming(session)
+
+
+def _save(targets: list["Target"], cases: list["Case"], path: Path) -> None:
+    from fedspec.benchmarks import gate, yardsticks
+
+    if path.exists():
+        gate.Baseline.read(path)  # Only a baseline may be overwritten.
+    with yardsticks.one_core(), _session(targets, cases) as session:
+        gate.settle(session)
+    _require_conforming(session)
+    baseline = gate.baseline_of(session)
+    baseline.write(path)
+    typer.echo(f"Saved {len(baseline.timings)} timings of {baseline.subject} in {path}.")
+
+
+def _compare(targets: list["Target"], operations: list[str], path: Path) -> None:
+    from fedspec.benchmarks import gate, report, yardsticks
+    from fedspec.benchmarks.cases import narrowed
+
+    baseline = gate.Baseline.read(path)
+    cases = narrowed([timing.case for timing in baseline.timings], operations)
+    with yardsticks.one_core(), _session(targets, cases) as session:
+        found = gate.compare(session, baseline, cases)
+    print_table(report.COMPARED, [report.compared_row(own) for own in found], left=3)
+    pace = session.yardstick / baseline.yardstick_seconds
+    typer.echo(
+        f"The yardstick took {pace:.2f} × its time in the baseline, which is scaled to match."
+    )
+    _require_conforming(session)
+    if failed := sum(own.slower or own.change is None for own in found):
+        stop(
+            f"{failed} of {len(found)} are over {found[0].limit:.0%} slower, or have no time.",
+            FAILED,
+        )
+    typer.echo(f"All {len(found)} cases held.")
