@@ -36,7 +36,9 @@ def check(
     only: Annotated[str, Option(help="Only these operations, such as median,krum.")] = "",
     law: Annotated[str, Option(help="Only these laws, such as sign,scale.")] = "",
     strict: Annotated[bool, Option("--strict", help="Add the input policy.")] = False,
-    profile: Annotated[str, Option(help="quick or deep.")] = "quick",
+    profile: Annotated[
+        str, Option(help="brief (the default for fedspec's own code), quick (for others) or deep.")
+    ] = "",
     examples: Annotated[
         int | None, Option(min=1, help="Examples for a typical law, whatever the profile.")
     ] = None,
@@ -52,11 +54,14 @@ def check(
     from fedspec.properties import LAWS, PROFILES
     from fedspec.properties.judge import operations_named
     from fedspec.properties.sessions import Options
+    from fedspec.properties.targets import OWN
     from fedspec.reference.names import known_name
 
     command = context.meta.get("command")
     if command is not None and (target is not None or not command):
         stop("Give a target, or -- and then a command, but not both.", WRONG_USE)
+    chosen = command or ("parallel" if target is None else target)
+    profile = profile or ("brief" if chosen in [*OWN] else "quick")
     with clear_errors():
         operations = operations_named(only.split(","))
         laws = tuple(known_name("law", name, LAWS) for name in law.split(",") if name.strip())
@@ -70,7 +75,7 @@ def check(
         for path in filter(None, (json, junit)):
             path.parent.mkdir(parents=True, exist_ok=True)
         options = Options(operations, laws, strict, examples, seed, timeout)
-        report = _judge(command or ("parallel" if target is None else target), options)
+        report = _judge(chosen, options)
         _show(report)
         for file, text in ((json, report.as_json), (junit, report.as_junit)):
             if file:
@@ -91,7 +96,10 @@ def _judge(target: str | list[str], options: Any) -> "Report":
         def progress(description: str, done: int, total: int) -> None:
             bar.update(task, description=description, completed=done, total=total)
 
-        return judge(target, options, progress)
+        try:
+            return judge(target, options, progress)
+        finally:
+            set_hypothesis_home_dir(None)
 
 
 def _show(report: "Report") -> None:

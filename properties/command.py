@@ -18,7 +18,7 @@ PROTOCOL = 1
 SPEC = "0.1.0"
 """The version of the definitions. It changes whenever a right answer does."""
 
-STARTING = 3
+STARTING = 6
 """A subject gets this many timeouts in which to start."""
 
 

@@ -135,19 +135,19 @@ class MixExpectation(RuleExpectation):
         super().__init__(call, lowest_ties)
         self.shape = self.rows.shape
 
-    def _means(self, row: int) -> Iterator[list[Truth]]:
+    def means(self, row: int) -> Iterator[list[Truth]]:
         size, rows = len(self.rows) - self.settings["f"], self.rows[:, self.columns]
         sets = lowest_sets(self.distances[row].tolist(), size, slack(self.rows))
         for near in islice(sets, 1 if self.lowest_ties else MOST_CHOICES):
             yield [oracle.true_mean(rows[list(near)], rows)]
 
     def own(self) -> Truth:
-        each = [next(self._means(row))[0] for row in range(len(self.rows))]
+        each = [next(self.means(row))[0] for row in range(len(self.rows))]
         return Truth(*map(np.array, zip(*each, strict=True)))
 
     def _require_value(self, value: Array, candidates: Iterator[Kept]) -> float:
         return max(
-            self._require_one_of(own[self.columns], self._means(row), f" of client {row}")
+            self._require_one_of(own[self.columns], self.means(row), f" of client {row}")
             for row, own in enumerate(value)
         )
 

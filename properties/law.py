@@ -16,7 +16,7 @@ from fedspec.properties.subject import Unsupported, copied
 
 Drawn = TypeVar("Drawn")
 Watcher = Callable[[Call | None], None]
-"""Told of each call before it is made, and given None as each example starts."""
+"""Told of each call before it is made, and given None after it and as each example starts."""
 
 TILES = st.sampled_from([1, 2, 3, 5, 17, None])
 """Mostly so narrow that even small examples span several tiles, and so several workers."""
@@ -102,6 +102,8 @@ class Trial:
         except Exception as error:
             exchange.answer = error
             raise
+        finally:
+            self.watcher(None)
         return exchange.answer
 
     def _tuned(self, call: Call) -> Call:

@@ -107,7 +107,8 @@ def inputs_are_left_alone(trial: Trial) -> None:
     require(same or not Expected(call).complaint(answer), "The layout in memory changes the value.")
 
 
-def _mistakes(call: Call) -> Iterator[tuple[str, dict[str, Any]]]:
+def mistakes(call: Call) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Changes that spoil a valid call, each with the code of the error that is then due."""
     n = len(call.given[0])
     if bound := bound_of(call.operation):
         yield "too_few_clients", {"f": bound.largest_f(n) + 1}
@@ -146,7 +147,7 @@ def require_error(trial: Trial, call: Call, code: str) -> None:
 def _refusals(trial: Trial, check: Callable[[Trial, Call, str], object]) -> None:
     call = draw_call(trial, [strategies.whole_numbers])
     trial.ask(call)  # A subject that lacks this use of the operation says so here.
-    for code, mistake in _mistakes(call):
+    for code, mistake in mistakes(call):
         try:
             check(trial, call.changed(**mistake), code)
         except NotImplementedError:

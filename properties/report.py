@@ -80,12 +80,12 @@ class Report:
         if isinstance(target, Subject):
             settings = f"strict={target.strict}, examples={options.examples}, seed={options.seed}"
             return f"assert_conforms({target.name}, only={verdict.operation!r}, {settings})"
-        words = ["--seed", str(options.seed), *["--strict"] * options.strict]
+        words = ["--strict"] * options.strict
+        words += ["--examples", str(options.examples), "--seed", str(options.seed)]
         if verdict.law != LOADS:
             words = ["--only", as_typed(verdict.operation), "--law", verdict.law, *words]
-        for name in ("examples", "timeout"):
-            if (value := getattr(options, name)) != getattr(Options, name):
-                words += [f"--{name}", str(value)]
+        if options.timeout != Options.timeout:
+            words += ["--timeout", f"{options.timeout:g}"]
         words = [target, *words] if isinstance(target, str) else [*words, "--", *target]
         return printable(shlex.join(["fedspec", "check", *words]))
 

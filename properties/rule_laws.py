@@ -39,7 +39,7 @@ def draw_many(trial: Trial) -> int:
     return trial.draw(st.integers(15, 19) if trial.operation == "bulyan" else st.integers(26, 40))
 
 
-@law(*AGGREGATIONS, share=2)
+@law(*AGGREGATIONS, share=2.5)
 def meets_the_definition(trial: Trial) -> None:
     """It gives the defined answer, worked out in high precision, up to the rounding of the values
     that the rule retains. Where scores nearly tie, either choice is right. For the geometric

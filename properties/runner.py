@@ -19,7 +19,7 @@ from fedspec.properties.evidence import Evidence, printable, show
 from fedspec.properties.law import LAWS, AnsweredInSingle, Law, Trial, Violation, Watcher
 from fedspec.properties.subject import Fault, Subject
 
-PROFILES = {"quick": 40, "deep": 2000}
+PROFILES = {"brief": 20, "quick": 40, "deep": 2000}
 """Examples for each law and operation, before the law's share is taken."""
 
 MOST_SHRINKS = 80

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Protocol
 
-from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
+from hypothesis.configuration import set_hypothesis_home_dir
 
 from fedspec.properties.calls import OPERATIONS, Call
 from fedspec.properties.command import STARTING
@@ -54,7 +55,8 @@ class Local:
     ) -> None:
         self._subject, self._options, self._watcher = subject, options, watcher
         pairs = applicable(subject, options.operations, options.laws)
-        asked = options.operations or (() if options.laws else OPERATIONS)
+        # `parallel` has a fast form only of what grows with the model, and lacks nothing else.
+        asked = options.operations or (() if options.laws or subject.tunable else OPERATIONS)
         lacking = [name for name in asked if not subject.has(name)]
         checks = [(law.name, operation) for law, operation in pairs]
         self.plan = Plan(subject.version, subject.strict, checks, lacking)
@@ -67,8 +69,8 @@ class Local:
 class Guarded:
     """Judges foreign Python code in a child, which may hang or die without ending the run."""
 
-    def __init__(self, target: str, options: Options) -> None:
-        self._target, self._options = target, options
+    def __init__(self, target: str, options: Options, scratch: str) -> None:
+        self._target, self._options, self._scratch = target, options, scratch
         self._process: multiprocessing.process.BaseProcess | None = None
         self._call: bytes | None = None
         self.plan = self._start()
@@ -76,16 +78,11 @@ class Guarded:
     def _start(self) -> Plan:
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
-        arguments = (
-            theirs,
-            self._target,
-            self._options,
-            str(storage_directory(intent_to_write=False)),
-        )
+        arguments = theirs, self._target, self._options, self._scratch
         self._process = context.Process(target=_serve, args=arguments)
         self._process.start()
         theirs.close()
-        plan: Plan = self._outcome(STARTING * max(self._options.timeout, TIMEOUT))
+        plan: Plan = self._outcome()
         return plan
 
     def check(self, law: str, operation: str) -> Verdict:
@@ -94,23 +91,29 @@ class Guarded:
                 self._start()
             with suppress(OSError):  # If it has died meanwhile, the wait says so.
                 self._connection.send((law, operation))
-            verdict: Verdict = self._outcome(self._options.timeout)
+            verdict: Verdict = self._outcome()
         except Fault as fault:
             evidence = [Evidence.of(pickle.loads(self._call), fault)] if self._call else []
             return Verdict(law, operation, "error", 0, str(fault), evidence, fatal=True)
         return verdict
 
-    def _outcome(self, timeout: float) -> Any:
+    @property
+    def _timeout(self) -> float:
+        """The user's limit is for one answer. Importing and the judge's own work get longer."""
+        timeout = self._options.timeout
+        return timeout if self._call else STARTING * max(timeout, TIMEOUT)
+
+    def _outcome(self) -> Any:
         """The child's next result. Until then it sends each call, or None as a sign of life."""
         assert self._process is not None
         self._call = None
         try:
-            while self._connection.poll(timeout):
+            while self._connection.poll(self._timeout):
                 if not isinstance(message := self._connection.recv(), bytes | None):
                     break
                 self._call = message
             else:
-                message = Fault(f"It gave no answer within {timeout:g} seconds.")
+                message = Fault(f"It gave no answer within {self._timeout:g} seconds.")
         except (EOFError, OSError):
             self._process.join(1)
             message = Fault(f"Its process ended with status {self._process.exitcode}.")
@@ -128,8 +131,8 @@ class Guarded:
         self._process = None
 
 
-def _serve(connection: Connection, target: str, options: Options, storage: str) -> None:
-    set_hypothesis_home_dir(storage)
+def _serve(connection: Connection, target: str, options: Options, scratch: str) -> None:
+    set_hypothesis_home_dir(scratch)
     sys.dont_write_bytecode = True  # An edit within the second would meet the stale bytecode.
     for stream in (1, 2):  # What the subject prints is no part of the report.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
@@ -155,7 +158,7 @@ def session_of(target: Target | Subject, options: Options) -> Iterator[Session]:
         if isinstance(target, Subject):
             yield Local(target, options)
         elif isinstance(target, str) and target not in OWN:
-            guarded = Guarded(target, options)
+            guarded = Guarded(target, options, stack.enter_context(TemporaryDirectory()))
             stack.callback(guarded.close)
             yield guarded
         else:

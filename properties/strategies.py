@@ -19,7 +19,9 @@ Family = Callable[[Shape, np.dtype[Any]], st.SearchStrategy[Array]]
 
 
 def shapes(least: int = 1) -> st.SearchStrategy[Shape]:
-    return st.tuples(st.integers(least, 11), st.one_of(st.integers(1, 7), st.integers(8, 24)))
+    """Most have room for attackers under every rule, and few coordinates, where scores differ."""
+    clients = st.integers(least, 11) | st.integers(7, 12)
+    return st.tuples(clients, st.integers(1, 3) | st.integers(1, 7) | st.integers(8, 24))
 
 
 def fewest_clients(operation: str) -> int:

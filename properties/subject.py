@@ -1,6 +1,7 @@
 """An implementation to judge, and how it is called."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -54,8 +55,8 @@ class Subject:
         declared = getattr(self.implementation, "DTYPES", DTYPES)
         if isinstance(declared, Mapping):
             declared = declared.get(operation, DTYPES)
-        names = {np.dtype(dtype).name for dtype in declared}
-        return tuple(name for name in DTYPES if name in names)
+        names = re.findall(r"\bfloat\d+", str(declared))  # Strings, or NumPy's or torch's types.
+        return tuple(name for name in DTYPES if name in names) or DTYPES
 
     def parameters(self, operation: str) -> Mapping[str, inspect.Parameter]:
         if operation not in self._parameters:

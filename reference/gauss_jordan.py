@@ -26,7 +26,17 @@ class Echelon(NamedTuple):
 
 
 def gauss_jordan(matrix: Array, tolerance: Tolerance) -> Echelon:
-    """Reduce the columns from left to right. Ties between pivot rows go to the lowest row."""
+    """Reduce the columns from left to right.
+
+        1. A column's residual is its largest magnitude in the rows that hold no pivot yet.
+           Its entries in the other rows are its coefficients on the earlier pivot columns.
+        2. If the residual is at most the tolerance, the column is no pivot, and its entries in
+           the rows without a pivot become 0.
+        3. Otherwise the residual's row is divided by that entry, and a multiple of it is
+           subtracted from every other row to make the column 0 there.
+
+    Ties between pivot rows go to the lowest row.
+    """
     remaining = matrix.copy()
     echelon = Echelon(matrix[:0], [], [])
     for column in range(matrix.shape[1]):

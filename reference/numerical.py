@@ -36,6 +36,9 @@ def threshold(size: Array, pivot_sizes: Array, coefficients: Array, eps: float) 
 
         min( (8·eps + 2K·eps₆₄) · (‖x‖∞ + Σ |cₖ|·‖xₖ‖∞),  10⁻⁵·‖x‖∞ )
 
+    The residual and the coefficients c are `gauss_jordan`'s. The norms are those of the columns as
+    given. eps₆₄ = 2⁻⁵², and eps is that for float64 input and 2⁻²³ for any narrower dtype.
+
     The sum is there because a − b inherits the rounding of a and b, however small it is itself.
     The cap keeps ill-conditioned early columns, whose coefficients are huge, from pushing later
     ones out. Nothing grows with the number of rows.

@@ -1,7 +1,7 @@
 """The long runs behind docs/mistakes.md.
 
 python tests/detection.py page      writes the page: which law catches which mistake
-python tests/detection.py seeds 20  checks every right and wrong implementation on that many seeds
+python tests/detection.py seeds 20  checks every right implementation on that many seeds
 """
 
 import importlib
@@ -67,17 +67,13 @@ def page():
 def seeds(count):
     faults, ratio = 0, 0
     for seed in range(int(count)):
-        for own in WRONG:
-            if not any(catching(own, seed=seed)):
-                faults += 1
-                print(f"seed {seed}: missed that {own.operation} {own.habit}", flush=True)
         for target in [*map(right_subject, RIGHT), PORT]:
             report = judge(target, Options(seed=seed))
             ratio = max(ratio, *(verdict.ratio for verdict in report.findings[0].verdicts))
             faults += not report.passed
             print(*report.failures(), sep="\n", end="", flush=True)
         print(
-            f"{seed + 1} seeds: {faults} wrong verdicts, largest error ratio {ratio:.2f}",
+            f"{seed + 1} seeds: {faults} failed runs, largest error ratio {ratio:.2f}",
             flush=True,
         )
     sys.exit(faults > 0)

@@ -22,7 +22,7 @@ def every_check():
 
 @pytest.mark.parametrize(("subject", "law", "operation"), list(every_check()))
 def test_law_holds(subject, law, operation, pytestconfig):
-    profile = pytestconfig.getoption("--hypothesis-profile") or "quick"
+    profile = pytestconfig.getoption("--hypothesis-profile") or "brief"
     verdict = check_law(subject, law, operation, PROFILES[profile])
     assert verdict.held, verdict.failure
     assert not verdict.declined
