@@ -24,6 +24,8 @@ for _module in (
     "symmetry_laws",
     "guarantee_laws",
     "method_laws",
+    "defence_laws",
+    "defence_guarantees",
     "policy_laws",
     "model_laws",
 ):
