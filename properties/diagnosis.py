@@ -96,12 +96,10 @@ def _probe(trial: Trial, dice: Dice) -> Call:
     """A call in which nothing ties, and the variants of an operation tend to differ."""
     if trial.operation in LEARNING:
         return draw_learning_call(trial.operation, dice)
-    n, settings = dice.whole(6, 12), dict[str, Any]()
+    n, settings = dice.whole(7, 12), dict[str, Any]()
     rows = dice.numbers(n, dice.whole(2, 3)) * dice.integers(1, 9, n, 1)
     if bound := bound_of(trial.operation):
-        settings["f"] = dice.whole(
-            min(1, bound.largest_f(n)), min(bound.largest_f(n), (n - 5) // 2) or 1
-        )
+        settings["f"] = dice.whole(1, min(bound.largest_f(n), (n - 5) // 2))
     if trial.operation == "mean":
         settings["weights"] = dice.integers(1, 9, n).astype(np.float64)
     return Call.of(trial.operation, rows.astype("f4" if trial.single else "f8"), **settings)

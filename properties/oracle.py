@@ -45,7 +45,7 @@ def true_mean(retained: Array, like: Array, weights: Array | None = None) -> Tru
     """The allowance comes from the retained values alone, so a discarded 1e30 widens nothing."""
     k, limits, terms = len(retained), np.finfo(like.dtype), precise(retained, like)
     if k == 1 and weights is None:  # A lone value must come back as it is.
-        return Truth(terms[0], 0 * terms[0])
+        return Truth(terms[0], 0 * abs(terms[0]))
     eps, underflow = precise([limits.eps, limits.smallest_subnormal], like)
     if weights is None:
         value, size = terms.sum(axis=0) / k, abs(terms).sum(axis=0) / k

@@ -64,7 +64,7 @@ class Verdict:
         lines = [("Problem", self.complaint)]
         for own in self.evidence:
             lines += zip(("Input", "Got", "Reference"), own, strict=True)
-        lines += [("Cause", self.cause and f"Its answers match a known variant: it {self.cause}.")]
+        lines += [("Cause", self.cause and f"It answers like a known variant, which {self.cause}.")]
         return "\n".join(f"{label + ':':<11}{text}" for label, text in lines if text)
 
 
@@ -180,7 +180,7 @@ class _Check:
         verdict.status = "fail" if isinstance(error, Violation) or refused else "error"
         verdict.fatal = isinstance(error, Fault)
         complaint = str(error) if isinstance(error, Violation | Fault) else show(error)
-        if isinstance(error, Violation) and verdict.operation in OPERATIONS:
+        if shown and isinstance(error, Violation) and verdict.operation in OPERATIONS:
             shown = shown if isinstance(error, WrongAnswer) else trial.exchanges[-2:]
             with suppress(Fault):
                 if shrink and isinstance(error, WrongAnswer):

@@ -15,7 +15,7 @@ from fedspec.reference.layout import Array
 class Variant(NamedTuple):
     operation: str
     habit: str
-    """It completes the sentence "It …"."""
+    """It completes "a variant which …"."""
 
     function: Callable[..., Any]
 

@@ -12,7 +12,7 @@ from fedspec.properties import certificate
 from fedspec.properties.calls import AGGREGATIONS, ELIMINATIONS, Call
 from fedspec.properties.conformance import ROUNDING, SINGLE_ROUNDING, allowed_pivots
 from fedspec.properties.expectations import MixExpectation, RuleExpectation, expectation_of
-from fedspec.properties.oracle import Truth
+from fedspec.properties.oracle import Truth, precise
 from fedspec.properties.selections import Kept
 from fedspec.properties.wire import encode
 from fedspec.reference.layout import Array
@@ -48,7 +48,7 @@ def _aggregates(expected: RuleExpectation) -> Iterator[Allowed]:
         for truth in _truths(expected, kept):
             value = truth.value.astype(np.float64)
             # Writing the true value as a float moves it a little.
-            moved = abs(truth.value - np.frompyfunc(Decimal, 1, 1)(value))
+            moved = abs(truth.value - precise(value, expected.rows))
             answer = {"value": encode(value), "kept": list(expected.as_positions(kept))}
             answer |= {"rejected": list(expected.rejected)}
             yield {"answer": answer, "tolerance": encode(_rounded_up(truth.allowance + moved))}
@@ -87,6 +87,5 @@ def _minimiser(rows: Array) -> Truth:
         if certificate.imbalance(rows.astype(np.float64), point) <= 1:
             share = (len(rows) + 5) * float(np.finfo(rows.dtype).eps)
             allowance = 1e-5 * len(rows) * radius + share * float(np.abs(point).max())
-            parts = point, np.full(len(point), allowance)
-            return Truth(*(np.frompyfunc(Decimal, 1, 1)(part) for part in parts))
+            return Truth(precise(point, rows), precise([allowance] * len(point), rows))
     raise ValueError("A static case must converge.")
