@@ -27,6 +27,8 @@ class Entry:
     """The least time of any round."""
 
     read_seconds: float = inf
+    """One read of the clients, timed straight after that round."""
+
     peak_bytes: int | None = None
     visits: int = 0
     declined: bool = False
@@ -54,9 +56,9 @@ class Entry:
         except (Exception, SystemExit) as error:
             self.seconds, self.problem = inf, printable(show(error))
             return
+        if seconds < self.seconds and not self.is_peer:
+            self.read_seconds = yardsticks.one_read(clients.rows)
         self.seconds, self.visits = min(self.seconds, seconds), self.visits + 1
-        if not self.is_peer:
-            self.read_seconds = min(self.read_seconds, yardsticks.one_read(clients.rows))
         if self.visits == 1 and self.subject.name != LU:
             self.problem = clients.complaint(self.case.operation, answer())
 

@@ -75,8 +75,7 @@ class Input:
     def _plain_call(self, operation: str) -> Call:
         n, settings = len(self.rows), dict[str, Any]()
         if operation == "centered_clipping":
-            # About half of the clients are clipped.
-            return Call(operation, (self.rows, 0.0504 * self.rows.shape[1] ** 0.5))
+            return Call(operation, (self.rows, float(np.median(self._lengths))))
         if bound := bound_of(operation):
             settings["f"] = min(3 * n // 10, bound.largest_f(n))
         settings |= {"steps": STEPS} if operation == "geometric_median" else {}
@@ -98,13 +97,17 @@ class Input:
     def _check(self, call: Call) -> Callable[[Any], Any]:
         """The judge's, spared the work that would take minutes on a large input."""
         if call.operation == "centered_clipping":
-            return partial(_require_clipped, *call.given)
+            return partial(_require_clipped, *call.given, self._lengths)
         if call.operation == "fedlad":
             call = Call.of("mean", self.rows, weights=self.independent)
         expectation = expectation_of(call)
         if call.operation in ("krum", "multi_krum", "bulyan", "mix"):
             expectation.distances = self._distances
         return expectation.require
+
+    @cached_property
+    def _lengths(self) -> Array:
+        return np.sqrt([np.einsum("i,i", row, row, dtype=np.float64) for row in self.rows])
 
     @cached_property
     def _distances(self) -> Array:
@@ -116,8 +119,7 @@ class Input:
         return np.asarray(gram.diagonal() + gram.diagonal()[:, np.newaxis] - 2 * gram)
 
 
-def _require_clipped(rows: Array, radius: float, answer: Any) -> None:
-    lengths = np.sqrt([np.einsum("i,i", row, row, dtype=np.float64) for row in rows])
+def _require_clipped(rows: Array, radius: float, lengths: Array, answer: Any) -> None:
     columns = slice(None, None, 1 + rows.size // 2**20)
     expected = np.minimum(1, radius / lengths) @ rows[:, columns] / len(rows)
     error = np.abs(numbers(Answer.of(answer).value, rows.shape[1:])[columns] - expected).max()

@@ -9,7 +9,7 @@ from fedspec.parallel.intrinsics import compiled
 from fedspec.parallel.loading import gather
 from fedspec.parallel.memory import fetch, load, new_scratch, read, store, write
 from fedspec.parallel.screening import finite_sizes, note_size, noted_sizes
-from fedspec.parallel.tiles import WIDTH, Rows, Tiles
+from fedspec.parallel.tiles import Rows, Tiles
 from fedspec.parallel.vectors import LANES, doubles, zeros
 from fedspec.reference.layout import Array
 from fedspec.reference.mean import HEADROOM, LARGEST
@@ -19,6 +19,10 @@ STREAMS = 5
 """How many clients are read side by side. Memory is slower with many more, or with one."""
 
 AHEAD = 512
+"""How many elements ahead of its reading a stream is fetched."""
+
+WIDTH = 4096
+"""So many running sums stay in the cache from one group of clients to the next."""
 
 
 def average(

@@ -4,10 +4,15 @@ A client's distance from a span is at least its distance on any subset of the co
 proof says nothing, and the full elimination decides.
 """
 
+from functools import cached_property
+
 import numpy as np
 
+from fedspec.parallel.copies import first_alike
 from fedspec.parallel.intrinsics import compiled
+from fedspec.parallel.loading import gather, sample_columns
 from fedspec.parallel.memory import load, new_scratch, store
+from fedspec.parallel.tiles import Tiles
 from fedspec.parallel.vectors import LANES, add_product, sum_lanes, zeros
 from fedspec.reference.layout import Array
 from fedspec.reference.numerical import CAP, EPS64, rounding
@@ -17,35 +22,63 @@ FEW = 256
 """For so few clients, waking BLAS's threads can cost far more than the work."""
 
 
-def surely_independent(sample: Array, sizes: Array, eps: float) -> bool:
-    """Whether the `numerical` mode is bound to keep all these clients, with a factor 2 to spare."""
-    n, m = sample.shape
-    if m < n or n == 0:
-        return not n
-    # Each client's residual r, in units of its size, has ‖r‖∞ ≥ its root mean square on the sample.
-    # And whatever the coefficients c are, 1 + Σ|cₖ| ≤ leverage · ‖r‖∞.
-    least_residual, leverage = _conditioning(_triangle(sample, sizes), m)
-    if not least_residual >= EPS64:
-        return False
-    trusted = (1 - leverage * 8 * n**2 * EPS64) / 2  # What the elimination's own rounding leaves.
-    return bool(trusted > leverage * rounding(eps, n) or trusted * least_residual > CAP)
+class Sample:
+    """A few coordinates of every client, who need not have been screened yet."""
 
+    def __init__(self, tiles: Tiles) -> None:
+        self.columns, self.eps = sample_columns(tiles), tiles.cohort.layout.eps
+        self.values = gather(tiles, self.columns)
+        self._triangles: dict[bytes, tuple[Array, Array]] = {}
 
-def look_independent(sample: Array, sizes: Array) -> Array:
-    """A guess at which float32 clients the `numerical` mode keeps."""
-    residuals = np.abs(_triangle(sample, sizes).diagonal()) / np.sqrt(sample.shape[1])
-    return np.asarray(residuals > CAP / 20)
+    @cached_property
+    def guess(self) -> Array:
+        """Whether each client looks like one that the `numerical` mode keeps."""
+        n, m = self.values.shape
+        guess = first_alike(self.values) == np.arange(n)
+        if len(rows := guess.nonzero()[0]) < m:
+            guess[rows] = abs(self._triangle(rows)[0].diagonal()) > 4 * self.eps * m**0.5
+        return np.asarray(guess)
 
+    def surely_independent(self, rows: Array, sizes: Array) -> bool:
+        """Whether the `numerical` mode is bound to keep these clients, with a factor 2 to spare."""
+        n, m = len(rows), self.values.shape[1]
+        if m < n or n == 0:
+            return n == 0
+        triangle, scales = self._triangle(rows)
+        # Each client's residual r, in units of its size, has ‖r‖∞ ≥ its root mean square here.
+        # And whatever the coefficients c are, 1 + Σ|cₖ| ≤ leverage · ‖r‖∞.
+        least_residual, leverage = _conditioning(triangle * (scales / sizes[rows]), m)
+        if not least_residual >= EPS64:
+            return False
+        trusted = (1 - leverage * 8 * n**2 * EPS64) / 2  # What the elimination's rounding leaves.
+        return bool(trusted > leverage * rounding(self.eps, n) or trusted * least_residual > CAP)
 
-def _triangle(sample: Array, sizes: Array) -> Array:
-    """R, of the QR factors of the scaled sample's transpose."""
-    if len(sample) <= FEW:
-        return _gram_schmidt(sample, sizes)
-    return np.ascontiguousarray(np.linalg.qr((sample / sizes[:, np.newaxis]).T, mode="r"))
+    def _triangle(self, rows: Array) -> tuple[Array, Array]:
+        """R of the QR factors, with each client a column and divided by its scale; and those."""
+        if (key := rows.tobytes()) not in self._triangles:
+            scaled, scales = _scaled(self.values, rows)
+            triangle = _gram_schmidt(scaled) if len(rows) <= FEW else np.linalg.qr(scaled.T, "r")
+            self._triangles[key] = np.ascontiguousarray(triangle), scales
+        return self._triangles[key]
 
 
 @compiled
-def _gram_schmidt(sample: Array, sizes: Array) -> Array:
+def _scaled(values: Array, rows: Array) -> tuple[Array, Array]:
+    """Each row over its largest magnitude. One that is zero or not finite becomes zero."""
+    scaled, scales = np.zeros((len(rows), values.shape[1])), np.zeros(len(rows))
+    for place in range(len(rows)):
+        row, size, finite = values[rows[place]], 0.0, True
+        for at in range(len(row)):
+            size, finite = max(size, abs(row[at])), finite & (abs(row[at]) < np.inf)
+        if finite and size:
+            scales[place] = size
+            for at in range(len(row)):
+                scaled[place, at] = row[at] / size
+    return scaled, scales
+
+
+@compiled
+def _gram_schmidt(sample: Array) -> Array:
     """The modified form, whose R is as stable as Householder's."""
     n, m = sample.shape
     stride = -(-m // LANES) * LANES
@@ -53,7 +86,7 @@ def _gram_schmidt(sample: Array, sizes: Array) -> Array:
     for client in range(n):
         own = client * stride
         for at in range(m):
-            basis[own + at] = sample[client, at] / sizes[client]
+            basis[own + at] = sample[client, at]
         for earlier in range(client + 1):
             products, other = zeros(), earlier * stride
             for at in range(0, stride, LANES):

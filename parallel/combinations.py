@@ -37,9 +37,7 @@ def _run(tiles: Tiles, weights: Array, out: Array, rows: Array | None, divisor: 
     padded = np.zeros((4 * fours, terms))
     padded[:count] = weights
     by_fours = tiles.readable(padded.reshape(fours, 4, terms).transpose(0, 2, 1))
-    parts = tiles.map(
-        combining_kernel, by_fours, divisor, out, rows=rows, width=2048, effort=1 + count // 8
-    )
+    parts = tiles.map(combining_kernel, by_fours, divisor, out, rows=rows, effort=1 + count // 8)
     return np.asarray(reduce(np.maximum, parts)[:count])
 
 
@@ -51,6 +49,7 @@ def combining_kernel(
     n, (fours, terms, _) = addresses.shape[1], weights.shape
     values = new_scratch(weights, (terms + 4 * fours) * LANES)
     size_lanes, share = new_scratch(weights, 4 * fours * LANES), n // fours + 1
+    lengths = _lengths(weights)
     for tile in range(len(tiles)):
         tensor, first, stop, shift = tiles[tile]
         for at in range(first, stop, LANES):
@@ -62,7 +61,7 @@ def combining_kernel(
                 start = (terms + 4 * four) * LANES
                 a, b = load(values, start), load(values, start + LANES)
                 c, d = load(values, start + 2 * LANES), load(values, start + 3 * LANES)
-                for term in range(terms):
+                for term in range(lengths[four]):
                     own = load(values, term * LANES)
                     a = add_product(a, own, weights[four, term, 0])
                     b = add_product(b, own, weights[four, term, 1])
@@ -73,6 +72,17 @@ def combining_kernel(
                 _finish(c, 4 * four + 2, size_lanes, divisor, out, at + shift, stop - at)
                 _finish(d, 4 * four + 3, size_lanes, divisor, out, at + shift, stop - at)
     return noted_sizes(size_lanes, 4 * fours)
+
+
+@inlined
+def _lengths(weights: Array) -> Array:
+    """Where each four's weights end. A client depends on earlier ones alone, so half are zero."""
+    lengths = np.zeros(len(weights), np.int64)
+    for four in range(len(weights)):
+        for place in range(4 * weights.shape[1]):
+            if weights[four, place // 4, place % 4] != 0:
+                lengths[four] = place // 4 + 1
+    return lengths
 
 
 @inlined

@@ -7,15 +7,18 @@ from fedspec.parallel.tiles import Tiles
 from fedspec.reference.layout import Array
 
 
+def first_alike(fingerprints: Array) -> Array:
+    first: dict[bytes, int] = {}
+    return np.array([first.setdefault(own.tobytes(), row) for row, own in enumerate(fingerprints)])
+
+
 def originals(tiles: Tiles, fingerprints: Array) -> Array:
     """For each client, an earlier one proved equal to it, or else itself.
 
     Only clients with equal fingerprints are compared in full, each with the first of its kind.
     """
-    first: dict[bytes, int] = {}
-    found = np.array([first.setdefault(own.tobytes(), row) for row, own in enumerate(fingerprints)])
-    if len(first) < len(found):
-        suspects = np.flatnonzero(found != np.arange(len(found)))
+    found = first_alike(fingerprints)
+    if len(suspects := (found != np.arange(len(found))).nonzero()[0]):
         distances = careful_distances(tiles, np.stack([suspects, found[suspects]], axis=1))
         different = suspects[[distance != 0 for distance in distances]]
         found[different] = different

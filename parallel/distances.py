@@ -78,7 +78,7 @@ def estimate_distances(tiles: Tiles, dtype: np.dtype[Any]) -> Estimate:
 def all_pairs(tiles: Tiles, kernel: Kernel, *arguments: Any) -> tuple[Array, float]:
     """The n × n matrix from a kernel that calls `add_all_pairs`, and the sum of its entries."""
     jobs, effort = min(MAX_JOBS, max(4, PARTIAL_SUMS // tiles.n**2)), 1 + tiles.n // 16
-    parts = tiles.map(kernel, *arguments, width=SPAN, most_jobs=jobs, effort=effort)
+    parts = tiles.map(kernel, *arguments, most_jobs=jobs, effort=effort)
     distances = np.zeros((tiles.n, tiles.n))
     return distances, sum(_add_mirrored(part, distances) for part in parts)
 

@@ -4,10 +4,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from fedspec.parallel.certificates import independent_coordinates, surely_independent
+from fedspec.parallel.certificates import Sample, independent_coordinates
 from fedspec.parallel.copies import originals
 from fedspec.parallel.elimination import eliminate_numerical
-from fedspec.parallel.loading import gather, matrix, sample_columns
+from fedspec.parallel.loading import matrix
 from fedspec.parallel.rational import eliminate_exact
 from fedspec.parallel.suspects import settle_suspects
 from fedspec.parallel.tiles import Tiles
@@ -16,29 +16,28 @@ from fedspec.reference.layout import Array
 from fedspec.reference.rref import Mode, eliminate
 
 
-def find_pivots(tiles: Tiles, mode: Mode, sizes: Array) -> list[int]:
+def find_pivots(tiles: Tiles, mode: Mode, sizes: Array, sample: Sample) -> list[int]:
     if mode != "numerical":
-        return find_echelon(tiles, mode, sizes).columns
-    sample = gather(tiles, sample_columns(tiles))
-    _, distinct = _distinct(tiles, sample, sizes)
-    if surely_independent(sample[distinct], sizes[distinct], tiles.cohort.layout.eps):
-        return distinct.tolist()  # type: ignore[no-any-return]
+        return find_echelon(tiles, mode, sizes, sample).columns
+    all_differ = sample.guess.all()
+    distinct = sizes.nonzero()[0] if all_differ else _distinct(tiles, sample, sizes)[1]
+    if sample.surely_independent(distinct, sizes):
+        return distinct.tolist()
     tiles = tiles.on_cpu()
     return settle_suspects(tiles, sizes, sample) or eliminate_numerical(tiles, sizes).columns
 
 
-def find_echelon(tiles: Tiles, mode: Mode, sizes: Array) -> Echelon:
+def find_echelon(tiles: Tiles, mode: Mode, sizes: Array, sample: Sample) -> Echelon:
     """As `reference.rref.eliminate`, except that a proof from a sample names no pivot rows."""
     layout = tiles.cohort.layout
     if mode == "printed":
         return eliminate(matrix(tiles.on_cpu(), np.zeros(tiles.n, np.int64)).T, mode, layout)
-    sample = gather(tiles, columns := sample_columns(tiles))
     original, distinct = _distinct(tiles, sample, sizes)
     if mode == "exact":
-        coordinates = columns[independent_coordinates(sample[distinct])]
+        coordinates = sample.columns[independent_coordinates(sample.values[distinct])]
         if len(coordinates) < len(distinct):
             return eliminate_exact(tiles.on_cpu(), coordinates)
-    elif not surely_independent(sample[distinct], sizes[distinct], layout.eps):
+    elif not sample.surely_independent(distinct, sizes):
         return eliminate_numerical(tiles.on_cpu(), sizes)
     # Each client is a pivot, a copy of one, or zero.
     one, zero = (Fraction(1), Fraction(0)) if mode == "exact" else (1.0, 0.0)
@@ -46,7 +45,7 @@ def find_echelon(tiles: Tiles, mode: Mode, sizes: Array) -> Echelon:
     return Echelon(reduced, distinct.tolist(), [])
 
 
-def _distinct(tiles: Tiles, sample: Array, sizes: Array) -> tuple[Array, Array]:
+def _distinct(tiles: Tiles, sample: Sample, sizes: Array) -> tuple[Array, Array]:
     """The client that each is a copy of, and those that are neither copies nor zero."""
-    original = originals(tiles, sample)
+    original = originals(tiles, sample.values)
     return original, ((original == np.arange(tiles.n)) & (sizes > 0)).nonzero()[0]

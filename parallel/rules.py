@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedspec.parallel.averages import average, average_of, sizes
+from fedspec.parallel.certificates import Sample
 from fedspec.parallel.combinations import average_each
 from fedspec.parallel.echelon import find_echelon, find_pivots
 from fedspec.parallel.near_median import average_near_median
@@ -193,10 +194,11 @@ def fedlad(
     require_mode(mode)
 
     def rule(cohort: Cohort, tiles: Tiles) -> Result:
-        # Usually everyone is kept, and the pass that takes their sizes has the answer too.
-        value, client_sizes = average(tiles, np.ones(tiles.n))
-        kept = find_pivots(tiles, mode, client_sizes)
-        if 0 < len(kept) < tiles.n:
+        # The sample nearly always tells who is kept, so the pass for the sizes has the answer too.
+        sample = Sample(tiles)
+        value, client_sizes = average(tiles, sample.guess | (not sample.guess.any()))
+        kept = find_pivots(tiles, mode, client_sizes, sample)
+        if kept and kept != sample.guess.nonzero()[0].tolist():
             del value  # Its memory serves again.
             value = average_of(tiles, kept)
         return cohort.result(value, kept)
@@ -217,7 +219,7 @@ def pivots(
     require_mode(mode)
 
     def rule(cohort: Cohort, tiles: Tiles) -> tuple[int, ...]:
-        return cohort.positions_of(find_pivots(tiles, mode, sizes(tiles)))
+        return cohort.positions_of(find_pivots(tiles, mode, sizes(tiles), Sample(tiles)))
 
     return screened(rule, clients, like, tuned(workers, tile, backend))
 
@@ -251,6 +253,6 @@ def rref(
     _, values = read_matrix(on_cpu(matrix), TORCH)
     tiles = tiles_for(cohort_of_rows(values.T, TORCH), tuning)
     try:
-        return completed(find_echelon(tiles, mode, sizes(tiles)), len(values))
+        return completed(find_echelon(tiles, mode, sizes(tiles), Sample(tiles)), len(values))
     except NotFinite:
         raise not_finite() from None

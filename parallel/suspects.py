@@ -7,7 +7,7 @@ sums round differently from the reference's, so it gives up on any call that rou
 
 import numpy as np
 
-from fedspec.parallel.certificates import look_independent, surely_independent
+from fedspec.parallel.certificates import Sample
 from fedspec.parallel.combinations import combine, highest
 from fedspec.parallel.intrinsics import compiled
 from fedspec.parallel.loading import gather
@@ -26,16 +26,16 @@ class TooClose(Exception):
     """Only the reference's own operations can settle this."""
 
 
-def settle_suspects(tiles: Tiles, sizes: Array, sample: Array) -> list[int] | None:
+def settle_suspects(tiles: Tiles, sizes: Array, sample: Sample) -> list[int] | None:
     """The pivots, or None if they stay in doubt. The sample supplies a first guess."""
-    rows, eps = np.flatnonzero(sizes), tiles.cohort.layout.eps
+    rows = np.flatnonzero(sizes)
     # The threshold of float64 clients is itself no larger than the rounding.
-    if eps == EPS64 or sample.shape[1] <= len(rows):
+    if sample.eps == EPS64 or len(sample.columns) <= len(rows):
         return None
-    guess = look_independent(sample[rows], sizes[rows])
+    guess = sample.guess[rows]
     for _ in range(ATTEMPTS):
         kept, found = rows[guess], guess.copy()
-        proved = not guess.all() and surely_independent(sample[kept], sizes[kept], eps)
+        proved = not guess.all() and sample.surely_independent(kept, sizes)
         stop = np.flatnonzero(~guess)[-1] + 1 if proved else len(rows)
         try:
             with np.errstate(all="ignore"):

@@ -32,7 +32,7 @@ ELEMENTS: dict[np.dtype[Any], Array] = {
     np.dtype(np.float16): np.empty(0, np.uint16),
     BFLOAT16: np.empty(0, np.int16),
 }
-WIDTH = 4096
+WIDEST, NARROWEST = 2**15, 512
 MAX_JOBS = 32
 JOB_VALUES = 2**19
 """Handing over fewer values than this takes longer than working through them."""
@@ -96,7 +96,7 @@ class Tiles:
         kernel: Kernel,
         *arguments: Any,
         rows: Rows | None = None,
-        width: int = WIDTH,
+        width: int = WIDEST,
         most_jobs: int = MAX_JOBS,
         effort: int = 1,
     ) -> list[Any]:
@@ -108,6 +108,7 @@ class Tiles:
         if self.tuning.tile is None:
             values = self.d * (self.n if rows is None else len(rows))
             most_jobs = min(most_jobs, 1 + effort * values // JOB_VALUES)
+            width = min(width, NARROWEST * max(1, self.d // (4 * most_jobs * NARROWEST)))
         jobs = _plan(self.columns, min(self.tuning.tile or width, self.d), most_jobs)
         return self._run(kernel, jobs, rows, arguments)
 

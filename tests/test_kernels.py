@@ -9,7 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedspec import parallel, reference
-from fedspec.parallel import averages, echelon, offsets, processes, selection, suspects
+from fedspec.parallel import (
+    averages,
+    certificates,
+    echelon,
+    offsets,
+    processes,
+    rules,
+    selection,
+    suspects,
+)
 from fedspec.parallel.network import HELD, STAGES, network
 from fedspec.parallel.vectors import LANES
 from fedspec.properties.strategies import GENERATORS
@@ -171,3 +180,14 @@ def test_combinations_and_steps_take_no_copy_of_the_matrix(rule):
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert peak < rows.nbytes / 3
+
+
+@settings(max_examples=30)
+@given(GENERATORS, st.sampled_from([0, 1000]), st.booleans())
+def test_fedlad_averages_again_only_if_the_sample_misled_it(generator, few, late):
+    rows = with_combinations(generator, 9, 3000)
+    rows[8, -2] += late
+    with mock.patch.object(certificates, "FEW", few), spy(rules, "average_of") as again:
+        result, expected = parallel.fedlad(rows), reference.fedlad(rows)
+    assert (result.kept, result.value.tolist()) == (expected.kept, expected.value.tolist())
+    assert again.called == late
