@@ -7,6 +7,11 @@ import numpy as np
 from fedspec.reference.defences.weighing import balanced_loss
 from fedspec.reference.layout import Array
 
+ENOUGH_EXAMPLES = 10
+
+MANY_PAIRS = 100
+"""Among more, nearly all are innocent, so their spread is a floor for the noise."""
+
 
 class Suspicion(NamedTuple):
     """(K, K) matrices, with a value for each pair of classes a < b and −∞ elsewhere."""
@@ -55,19 +60,23 @@ def suspicion(before: Array, after: Array, labels: Array) -> Suspicion:
     z = ignorance * max(0, np.sqrt(2 * np.log(max(1, classes * (classes - 1) / 2))) - 0.6)
     scale = np.abs(margin) + 2 * np.sqrt(change.var(axis=0).mean())
     judged = np.triu(np.outer(*[members.any(axis=1)] * 2), 1) & (scale > 0)
-    plain, cautious = (
-        np.divide(own, scale, np.full_like(scale, -np.inf), where=judged)
-        for own in (evidence, evidence - z * final_error)
-    )
-    return Suspicion(plain, cautious)
+    plain = np.divide(evidence, scale, np.full_like(scale, -np.inf), where=judged)
+    noise = np.divide(final_error, scale, np.zeros_like(scale), where=judged)
+    if judged.sum() > MANY_PAIRS:
+        noise = np.maximum(noise, plain[judged].std())
+    return Suspicion(plain, plain - z * noise)
 
 
 def margins(logits: Array, labels: Array, members: Array) -> tuple[Array, Array]:
     """Every pair's margin, and its standard error."""
     leads = logits[np.arange(len(labels)), labels, np.newaxis] - logits
     means = class_means(leads, members)
-    freedom = np.maximum(1, members.sum(axis=1, keepdims=True) - 1)
-    variances = class_means((leads - means[labels]) ** 2, members) / freedom
+    counts = np.maximum(1, members.sum(axis=1, keepdims=True))
+    squares = members @ (leads - means[labels]) ** 2
+    # Two examples say little of their variance, so a small class borrows that of all classes.
+    pooled = squares.mean(axis=1).sum() / max(1, (counts - 1).sum())
+    borrowed = np.maximum(0, ENOUGH_EXAMPLES - counts)
+    variances = (squares + borrowed * pooled) / (counts - 1 + borrowed) / counts
     return means + means.T, np.sqrt(variances + variances.T)
 
 

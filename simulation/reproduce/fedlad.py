@@ -28,8 +28,14 @@ def _few_draws(draws: int) -> dict[str, Any]:
 DATASETS: dict[str, dict[str, dict[str, Any]]] = {
     "smoke": {"digits": {"rounds": 2, "train_size": 500, **_few_draws(10)}},
     "laptop": {
-        "cifar10": {"rounds": 8, "train_size": 4000, "batch_size": 32, **_few_draws(10)},
-        "cifar100": {"rounds": 6, "train_size": 3000, "batch_size": 32, **_few_draws(2)},
+        "cifar10": {"rounds": 6, "train_size": 4000, "batch_size": 32, **_few_draws(10)},
+        "cifar100": {
+            "rounds": 5,
+            "seed": [1, 2],
+            "train_size": 3000,
+            "batch_size": 32,
+            **_few_draws(2),
+        },
         "ag-news": {"rounds": 10, "train_size": 8000, **_few_draws(50)},
     },
     "paper": {
