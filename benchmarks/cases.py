@@ -57,9 +57,11 @@ SUITES = {
         *cases_of([THOUSAND], ["fedlad"], DEPENDENT),
     ],
     "wide": [
-        *cases_of([(11, 2_000_003)], UNMIXED, ["float32", "float64", "float16", "strided"]),
+        *cases_of([(11, 2_000_003)], UNMIXED, ["float32", "float64", "float16"]),
+        *cases_of([(11, 2_000_003)], ["median"], ["strided", "transposed"]),
         *cases_of([(11, 2_000_003), (101, 200_003)], ["fedlad"], ["exact", "exact, half copies"]),
         *cases_of([(101, 200_003)], OPERATIONS),
+        *cases_of([(11, 20_000_003), (1001, 200_003)], MAIN),
     ],
 }
 

@@ -36,6 +36,8 @@ class Input:
             self.rows = self.rows.astype(form)
         elif form == "strided":
             self.rows = np.repeat(self.rows, 2, axis=1)[:, ::2]
+        elif form == "transposed":
+            self.rows = np.asfortranarray(self.rows)
         self.clients: Any = self.rows
         if form == "processes":
             from fedspec.parallel.shared import share
@@ -97,7 +99,7 @@ class Input:
     def _check(self, call: Call) -> Callable[[Any], Any]:
         """The judge's, spared the work that would take minutes on a large input."""
         if call.operation == "centered_clipping":
-            return partial(_require_clipped, *call.given, self._lengths)
+            return partial(_require_clipped, self.rows, call.given[1], self._lengths)
         if call.operation == "fedlad":
             call = Call.of("mean", self.rows, weights=self.independent)
         expectation = expectation_of(call)

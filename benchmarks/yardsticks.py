@@ -23,7 +23,7 @@ def least_time(work: Callable[[], object], rounds: int) -> float:
 
 def one_read(rows: Array) -> float:
     """The seconds that all cores take to find the largest of the clients' values, as integers."""
-    bits = rows.view(f"i{rows.itemsize}")
+    bits = (rows.T if rows.flags.f_contiguous else rows).view(f"i{rows.itemsize}")
     if bits.nbytes < 2**22 or cores() == 1:
         return least_time(bits.max, 3)
     with ThreadPoolExecutor(cores()) as threads:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedspec.parallel.halves import narrowed
 from fedspec.reference.errors import BadInput
 from fedspec.reference.layout import Array, Codec, Slot
 
@@ -58,6 +59,8 @@ class TorchCodec(Codec):
             raise BadInput(f"is not a dense tensor of real numbers ({error})") from error
 
     def write(self, values: Any, slot: Slot, original: Any) -> Any:
+        if isinstance(values, np.ndarray):
+            values = narrowed(values, slot.dtype)
         if not _is_tensor(original):
             return super().write(to_numpy(values) if _is_tensor(values) else values, slot, original)
         torch = sys.modules["torch"]

@@ -70,7 +70,7 @@ class Tiles:
 
     def _locate(self) -> None:
         # These references keep alive the memory that the addresses point into.
-        self._stacks = [_contiguous(stack) for stack in self.cohort.parameters]
+        self._stacks = [_contiguous(stack, self.tuning.workers) for stack in self.cohort.parameters]
         self.addresses = _addresses(self._stacks)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -136,11 +136,17 @@ def choose(addresses: Array, rows: Rows | None) -> Array:
     return addresses if rows is None else addresses.take(rows, axis=1)
 
 
-def _contiguous(stack: Stack) -> Stack:
+def _contiguous(stack: Stack, workers: int) -> Stack:
     """The stack with each client's tensor in C order, copied only where it is not."""
-    if isinstance(stack, np.ndarray):
-        return stack if stack[0].flags.c_contiguous else stack.copy()
-    return [tensor if tensor.flags.c_contiguous else tensor.copy() for tensor in stack]
+    if not isinstance(stack, np.ndarray):
+        return [tensor if tensor.flags.c_contiguous else tensor.copy() for tensor in stack]
+    if stack[0].flags.c_contiguous:
+        return stack
+    # By blocks of columns, so that a transposed array is read from memory only once.
+    copy = np.empty(stack.shape, stack.dtype)
+    blocks = (np.array_split(own, 1 + stack.size // 2**17, axis=1) for own in (copy, stack))
+    run_on_threads([(np.copyto, pair) for pair in zip(*blocks, strict=True)], workers)
+    return copy
 
 
 def _addresses(stacks: list[Stack]) -> Array:

@@ -13,6 +13,7 @@ from fedspec.parallel import (
     averages,
     certificates,
     echelon,
+    halves,
     offsets,
     processes,
     rules,
@@ -191,3 +192,19 @@ def test_fedlad_averages_again_only_if_the_sample_misled_it(generator, few, late
         result, expected = parallel.fedlad(rows), reference.fedlad(rows)
     assert (result.kept, result.value.tolist()) == (expected.kept, expected.value.tolist())
     assert again.called == late
+
+
+def test_many_values_round_to_float16_as_a_few_do():
+    exact = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = np.append((exact[:-1] + exact[1:]) / 2, np.float32([65520, 1e30, 1e-40]))
+    sizes = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    values, half = np.concatenate([sizes, -sizes]), np.dtype(np.float16)
+    with np.errstate(over="ignore"):
+        assert halves.narrowed(values, half).tobytes() == values.astype(half).tobytes()
+    assert halves.narrowed(values[:9], half).dtype == np.float32
+
+
+@pytest.mark.parametrize("arrange", [np.asfortranarray, lambda rows: rows[::-1, ::2]])
+def test_a_large_strided_array_is_copied_whole(arrange):
+    rows = arrange(trained(np.random.default_rng(0), 5, 120_001).astype(np.float16))
+    assert np.array_equal(parallel.median(rows).value, np.sort(rows, axis=0)[2])
