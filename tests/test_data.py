@@ -134,6 +134,8 @@ def test_bad_arrays_are_explained(tmp_path, arrays, message):
         (TEXTS, "Class Index,Title\n" + TEXTS.upper()),
         (TEXTS, "1;rain, then sun\n2;goal and goal\n1.0;rain and sun\n02;late goal"),
         (TEXTS, "text\tLabel\nrain then sun\tA\ngoal and goal\tb\nrain and sun\ta\nlate goal\tB\n"),
+        (NUMBERS, NUMBERS.replace("\n", ",\n")),
+        (NUMBERS, ",label,a,b\n0,1,0.5,10\n1,2,1.5,30\n2,1,2.5,20\n3,2,3.5,10\n"),
         (NUMBERS, NUMBERS.replace(",", ";").replace(".", ",")),
         (NUMBERS, NUMBERS.partition("\n")[2].replace(",", ", ")),
     ],
@@ -160,6 +162,7 @@ def test_test_columns_are_matched_by_heading(tmp_path):
         (TEXTS, "3,rain\n", "class '3', found on line 1"),
         (NUMBERS + "1,n/a,5\n", None, "line 6"),
         (NUMBERS * 2 + "Total,8,70\n", None, "unlike the other classes"),
+        ("a,rain\nb,rain\n" * 3 + "a.,rain\n", None, "'a.' on line 7"),
         ("0.5,1\n1.5,2\n", None, "a fraction"),
     ],
 )

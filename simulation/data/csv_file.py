@@ -9,6 +9,9 @@ from typing import NamedTuple
 from fedspec.simulation.errors import BadData
 
 LABEL_HEADINGS = ("label", "class", "class index", "target", "category", "y")
+ROW_NUMBERS = ("", "id", "index", "unnamed: 0")
+"""Headings of columns that are not inputs. In a sorted file they would give the class away."""
+
 SEPARATOR = re.compile(r'(?:"[^"]*"|[^",;\t\n])*([,;\t])')
 """The first comma, semicolon or tab of a line that stands outside quotes."""
 
@@ -44,8 +47,14 @@ def read_table(path: Path) -> Table:
     column, lines = (named[0], lines[1:]) if named else (0, lines)
     if not lines:
         raise BadData(f"{path} holds no examples.")
-    rows = [_row(place, cells, column, len(headings)) for place, cells in lines]
-    return Table(headings[:column] + headings[column + 1 :] if named else None, rows, first[1])
+    for place, cells in lines:
+        _require_example(place, cells, column, len(headings))
+    ignored = {at for at, heading in enumerate(headings) if named and heading in ROW_NUMBERS}
+    inputs = [at for at in range(len(headings)) if at != column and at not in ignored]
+    if not named and not any(cells[-1] for _, cells in lines):
+        inputs = inputs[:-1]  # Every line ends in a separator.
+    rows = [Row(place, cells[column], [cells[at] for at in inputs]) for place, cells in lines]
+    return Table([headings[at] for at in inputs] if named else None, rows, first[1])
 
 
 def _lines(path: Path, text: str, separator: str) -> list[tuple[str, list[str]]]:
@@ -57,7 +66,7 @@ def _lines(path: Path, text: str, separator: str) -> list[tuple[str, list[str]]]
         raise BadData(f"Line {reader.line_num} of {path} is not valid CSV: {error}.") from error
 
 
-def _row(place: str, cells: list[str], column: int, width: int) -> Row:
+def _require_example(place: str, cells: list[str], column: int, width: int) -> None:
     if len(cells) != width:
         raise BadData(
             f"There are {len(cells)} columns on {place}, but {width} on its first line. "
@@ -65,4 +74,3 @@ def _row(place: str, cells: list[str], column: int, width: int) -> Row:
         )
     if not cells[column]:
         raise BadData(f"There is no class on {place}.")
-    return Row(place, cells[column], cells[:column] + cells[column + 1 :])

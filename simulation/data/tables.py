@@ -1,6 +1,7 @@
 """A data set of texts or of numbers, from a folder of CSV files."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +54,7 @@ def _ordered_like(first: Table, table: Table) -> Table:
 def _class_of(row: Row) -> str:
     """One name for 1, 01 and 1.0, and for Sport and SPORT."""
     if not NUMBER.fullmatch(row.label):
-        return " ".join(row.label.casefold().split())
+        return " ".join(unicodedata.normalize("NFKC", row.label).casefold().split())
     if not (number := float(row.label.replace(",", "."))).is_integer():
         raise BadData(f"The class on {row.place} is {row.label}, a fraction. {NAME_THE_COLUMN}")
     return str(int(number))
@@ -67,14 +68,15 @@ def _class_names(tables: list[Table]) -> list[str]:
             f"{counts.total():,} examples, from {tables[0].rows[0].place}. {NAME_THE_COLUMN}"
         )
     numeric = 2 * sum(count for name, count in counts.items() if NUMBER.fullmatch(name))
-    for table in tables:
-        for row in table.rows:
-            lone_first = row is table.rows[0] and not table.headings and counts[_class_of(row)] == 1
-            if not NUMBER.fullmatch(row.label) and (lone_first or numeric > counts.total()):
-                raise BadData(
-                    f"{row.label!r} on {row.place} is unlike the other classes. Remove the line if "
-                    "it is no example; if it holds headings, call the classes' column `label`."
-                )
+    # Many classes of one example are a long tail. One or two are a heading, a total or a slip.
+    lone = [name for name, count in counts.items() if count == 1]
+    for row in (row for table in tables for row in table.rows):
+        stray = len(lone) <= 2 and _class_of(row) in lone
+        if not NUMBER.fullmatch(row.label) and (stray or numeric > counts.total()):
+            raise BadData(
+                f"{row.label!r} on {row.place} is unlike the other classes. Mend or remove the "
+                "line; if it holds headings, call the classes' column `label`."
+            )
     return sorted(counts, key=lambda name: (int(name) if NUMBER.fullmatch(name) else 0, name))
 
 

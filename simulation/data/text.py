@@ -18,7 +18,10 @@ MAX_WORDS = 95_811
 MAX_LENGTH = 512
 """Words of a text beyond these are not read."""
 
-WORD = re.compile(r"\w+")
+UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
+"""Chinese and Japanese have no spaces, so each of their characters counts as a word."""
+
 Labelled = tuple[Sequence[str], Array]
 
 
