@@ -121,8 +121,8 @@ def run_with_progress(
     try:
         return runner(experiment, out, workers, progress=show)
     except (KeyboardInterrupt, MemoryError, OSError, RuntimeError):
-        bar.stop()
-        if any(out.glob("[!.]*")):
+        if bar.live.is_started:
+            bar.stop()
             typer.echo(f"Stopped. The same command goes on from what {out} holds.", err=True)
         raise
     finally:

@@ -17,6 +17,8 @@ from fedspec.simulation.stage import Stage
 
 RAY_SETTINGS = {
     "RAY_worker_niceness": "0",  # By default, any other work on the machine starves the clients.
+    # After a kill -9, Ray's agents live for as long as they try to reach the dead cluster.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 

@@ -123,6 +123,8 @@ class Defended(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if not self._model:
+            raise BadInput("aggregate_train needs the global model. Call configure_train first.")
         if not (answers := by_node(self._asked, replies)):
             return None, None
         nodes, faults, readable = list(answers), {}, []
@@ -133,8 +135,8 @@ class Defended(FedAvg):
             except BadInput as error:
                 model, count, faults[node] = None, 1, str(error)
             readable.append(Reply(node, model, count))
-        result, judge = self._aggregate(readable)
-        verdict = _verdict(server_round, nodes, result, left_out(result, len(nodes), judge), faults)
+        result = self._aggregate(readable)
+        verdict = _verdict(server_round, nodes, result, self.name, faults)
         self.history.append(verdict)
         _log(self.name, verdict, getattr(self._defence_for(len(nodes)), "f", None))
         sound = comparable(
@@ -144,8 +146,7 @@ class Defended(FedAvg):
         tally = {"nodes-kept": len(verdict.kept), "nodes-left-out": len(verdict.left_out)}
         return record_of(result.value), MetricRecord({**metrics, **tally})
 
-    def _aggregate(self, replies: list[Reply]) -> tuple[Result, str]:
-        """The result, and what decided it."""
+    def _aggregate(self, replies: list[Reply]) -> Result:
         gone = [Reply(-1 - index, None) for index in range(self._least - len(replies))]
         context = Context(
             self._model,
@@ -158,8 +159,9 @@ class Defended(FedAvg):
         try:
             result, self.state = defence.aggregate(self.state, replies + gone, context)
         except TooFewSurvivors as error:
-            return Result(self._model, (), error.rejected), "a round with too few sound replies"
-        return result, self.name
+            sound = dict.fromkeys(range(len(replies)), "is one of too few sound replies")
+            return Result(self._model, (), sound | error.rejected)
+        return result
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -181,13 +183,10 @@ class Defended(FedAvg):
 
 
 def _verdict(
-    number: int,
-    nodes: Sequence[int],
-    result: Result,
-    reasons: Mapping[int, str],
-    faults: Mapping[int, str],
+    number: int, nodes: Sequence[int], result: Result, name: str, faults: Mapping[int, str]
 ) -> Verdict:
     kept = {nodes[at]: share for at, share in zip(result.kept, result.shares, strict=True)}
+    reasons = left_out(result, len(nodes), name)
     out = {nodes[at]: faults.get(nodes[at], why) for at, why in reasons.items()}
     return Verdict(number, kept, out, result.f)
 

@@ -106,6 +106,8 @@ def _reports(connection: str, settings: dict[str, Any]) -> Generator[Any, None, 
                     yield report
                 elif line.strip():
                     last.append(line)
+            if running is None:
+                raise BadExperiment(f"Flower could not start the run:\n{''.join(last)}")
             raise EngineFailed(f"Flower ended before the experiment did:\n{''.join(last)}")
         finally:
             flwr.kill()

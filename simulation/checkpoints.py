@@ -7,10 +7,11 @@ a journal that only grows, so that a checkpoint costs the same in every round.
 import json
 import zlib
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -37,21 +38,44 @@ class Progress:
     rounds: list[Round] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
 class Checkpoints:
-    folder: Path
-    run: int
-    """The run's place in the sweep."""
+    """A round goes to the disk while the next is played. Leaving the `with` waits for it."""
+
+    def __init__(self, folder: Path, run: int) -> None:
+        """`run` is the run's place in the sweep."""
+        self.folder, self.run = folder, run
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._writer:
+            self._wait()
+
+    def _wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing is not None:
+            writing.result()
 
     def save(self, progress: Progress) -> None:
-        """Record the newest round. Until the last step, `load` gives the round before."""
+        """Record the newest round. Raises if the one before could not be written."""
         arrays: dict[str, Array] = {}
         kept = {"model": progress.model, "state": progress.state, "clocks": progress.clocks}
         tree = json.dumps(encode(kept | {"run": self.run, "rounds": len(progress.rounds)}, arrays))
-        append(self.folder / JOURNAL, progress.rounds[-1].model_dump_json().encode() + b"\n")
-        metadata = {"format": FORMAT, "tree": tree, "crc32": _checksum(tree, arrays)}
+        checkpoint = save(
+            arrays, {"format": FORMAT, "tree": tree, "crc32": _checksum(tree, arrays)}
+        )
+        line = progress.rounds[-1].model_dump_json().encode() + b"\n"
+        self._wait()
+        self._writing = self._writer.submit(self._write, line, checkpoint)
+
+    def _write(self, line: bytes, checkpoint: bytes) -> None:
+        """Until the last step of this, `load` gives the round before."""
+        append(self.folder / JOURNAL, line)
         with replacing(self.folder / CHECKPOINT) as draft:
-            draft.write_bytes(save(arrays, metadata))
+            draft.write_bytes(checkpoint)
 
     def load(self) -> Progress | None:
         """The last whole round of this run, if there is one. What was written after it goes."""

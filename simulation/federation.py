@@ -63,7 +63,7 @@ class Federation:
         on_round: Callable[[int], None] = lambda number: None,
         checkpoints: Checkpoints | None = None,
     ) -> Run:
-        """Play the rounds that the checkpoints lack. `on_round` hears of each once it is saved."""
+        """Play the rounds that the checkpoints lack."""
         rounds = self._resume(checkpoints.load() if checkpoints else None)
         started = time.perf_counter() - self._clocks["seconds"]
         on_round(len(rounds))

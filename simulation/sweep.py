@@ -68,8 +68,8 @@ def _add_run(
     if out is None:
         summary.runs.append(federation.run(on_round))
         return
-    checkpoints = Checkpoints(out, len(summary.runs))
-    run = federation.run(on_round, checkpoints)
+    with Checkpoints(out, len(summary.runs)) as checkpoints:
+        run = federation.run(on_round, checkpoints)
     run.model_file = save_model(out, federation.variant, federation.model)
     summary.runs.append(run)
     summary.save(out)

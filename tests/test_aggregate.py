@@ -181,11 +181,10 @@ def test_a_full_disk_leaves_the_earlier_output(kind, small_disk):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits private memory")
-@pytest.mark.parametrize("padding", [0, 1], ids=["aligned", "unaligned"])
-def test_safetensors_may_exceed_memory(python, padding):
+def test_safetensors_may_exceed_memory_whether_aligned_or_not(python):
     header = {"w": {"dtype": "F32", "shape": [2_000_000], "data_offsets": [0, 8_000_000]}}
-    text = json.dumps(header).encode().ljust(120 + padding)
     for index in range(25):
+        text = json.dumps(header).encode().ljust(120 + index % 2)
         values = np.full(2_000_000, index, np.float32).tobytes()
         Path(f"{index}.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + values)
     python(
@@ -195,7 +194,7 @@ def test_safetensors_may_exceed_memory(python, padding):
         "files = sorted(Path().glob('*.safetensors'))\n"
         "merge(files[:3], Path('warm.npz'), 'median', workers=1)\n"
         "used = int(re.search(r'VmData:\\s*(\\d+)', Path('/proc/self/status').read_text())[1])\n"
-        "resource.setrlimit(resource.RLIMIT_DATA, (used * 1024 + 100_000_000,) * 2)\n"
+        "resource.setrlimit(resource.RLIMIT_DATA, (used * 1024 + 60_000_000,) * 2)\n"
         "merge(files, Path('out.npz'), 'median', workers=1)\n"
     )
     assert set(load("out.npz")["w"]) == {12}

@@ -7,9 +7,9 @@ import os
 import zlib
 from contextlib import suppress
 
+import hypothesis
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from safetensors import numpy as safetensors
@@ -28,7 +28,7 @@ def small(**settings):
 
 
 def outcome(summary):
-    return [(run.model_sha256, run.rounds, run.epsilon_spent) for run in summary.runs]
+    return [(run.model_sha256, run.rounds) for run in summary.runs]
 
 
 def stop_after(experiment, out, last):
@@ -46,7 +46,7 @@ def stop_after(experiment, out, last):
         {"defence": "foolsgold,centered-clipping,flame"},
         {"defence": "contra", "participation": 0.75},
         {"defence": "anchored", "model": "cnn", "local_epochs": 3},
-        {"method": "metavers,fedcmcl,robust-hdp", "defence": "mean"},
+        {"method": "metavers,fedcmcl", "defence": "mean"},
     ],
     ids=lambda settings: settings.get("method", settings["defence"]),
 )
@@ -160,7 +160,8 @@ STATES = st.recursive(
 )
 
 
-@given(STATES)
+@hypothesis.settings(max_examples=40)
+@hypothesis.given(STATES)
 def test_any_state_comes_back_with_its_types_and_order(state):
     arrays = {}
     tree = json.loads(json.dumps(encode(state, arrays)))

@@ -79,9 +79,14 @@ def test_a_node_refuses_data_unlike_the_servers():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [("--engine flour", "Did you mean flower?"), ("--engine local --superlink x", "goes with")],
+    [
+        ("--engine flour", "Did you mean flower?"),
+        ("--engine local --superlink x", "goes with"),
+        ("--superlink unknown", "could not start the run"),
+    ],
 )
-def test_wrong_use_is_named(options, message):
+def test_wrong_use_is_named(options, message, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path))
     result = CliRunner().invoke(app, ["run", *options.split()])
     assert (result.exit_code, message in result.output) == (2, True)
 

@@ -215,6 +215,7 @@ def test_sampling_follows_the_seed():
     ("make", "message"),
     [
         (lambda: Defended("krun"), "Did you mean krum"),
+        (lambda: Defended("mean").aggregate_train(1, []), "configure_train first"),
         (lambda: Defended("anchored"), "needs trusted="),
         (lambda: Defended("contra", options={"treshold": 1}), "Did you mean threshold"),
         (lambda: Defended(reference.Flame(), f=1), "go with a defence's name"),

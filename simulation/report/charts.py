@@ -17,7 +17,9 @@ from fedspec.simulation.results import Run
 BLUE, RED, AMBER = (24, 92, 170), (196, 44, 44), (240, 180, 30)
 GREY, WHITE = (222, 225, 230), (255, 255, 255)
 UNWEIGHTED = {"median", "trimmed-mean", "bulyan", "geometric-median", "centered-clipping", "nnm"}
-MOST_PIXELS = 1200
+MOST_PIXELS = 400
+"""Beyond this, neighbours are averaged. A browser would drop some of them instead."""
+
 MOST_POINTS = 600
 
 
