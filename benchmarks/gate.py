@@ -16,8 +16,8 @@ from fedspec.benchmarks.session import Session
 from fedspec.parallel.atomic import replacing
 from fedspec.reference.errors import BadInput
 
-LIMIT = 0.15
-"""The slowdown that counts, halfway to the 30% that must be caught."""
+LIMIT, WIDEST_LIMIT = 0.2, 0.3
+"""The slowdown that counts. A busy machine's own noise reaches about 16%."""
 
 SECONDS_TO_SAVE, SECONDS_TO_CLEAR = 30, 40
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -105,7 +105,7 @@ def compare(session: Session, baseline: Baseline, cases: list[Case]) -> list[Com
 def _comparisons(session: Session, baseline: Baseline, cases: list[Case]) -> list[Comparison]:
     pace = session.yardstick / baseline.yardstick_seconds
     # A machine that never regains its pace does not slow all work alike.
-    limit = LIMIT + min(LIMIT, max(0, pace - 1.05))
+    limit = min(WIDEST_LIMIT, LIMIT + max(0, pace - 1.1))
     entries = {entry.case: entry for entry in session.entries}
     before = {timing.case: timing.seconds for timing in baseline.timings}
     return [Comparison(case, before[case] * pace, entries.get(case), limit) for case in cases]

@@ -47,7 +47,7 @@ def _row(entry: Entry, entries: Sequence[Entry]) -> list[str]:
     if (other := _rival(entry, entries)) is None:
         return [*start, "", *own, "", ""]
     name = "float32 array" if other.subject == entry.subject else other.subject.name
-    ratio = f"{other.seconds / entry.seconds:,.{1 if other.seconds > 3 * entry.seconds else 2}f} ×"
+    ratio = f"{figure(other.seconds / entry.seconds)} ×"
     return [*start, name + " *" * bool(other.problem), *own, figure(1e3 * other.seconds), ratio]
 
 

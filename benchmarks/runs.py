@@ -103,6 +103,27 @@ def defences(only: str = "", examples: int = 1380) -> None:
 
 
 @app.command()
+def parts(data_dir: Path, methods: str = "fedavg,fedcmcl,metafed") -> None:
+    """Loading Fashion-MNIST, and a round of the MLP on 6,000 images by each method and attack."""
+    from fedspec.simulation.attacks import ATTACKS
+    from fedspec.simulation.config import Experiment
+    from fedspec.simulation.data import catalogue
+    from fedspec.simulation.dataset import Dataset
+    from fedspec.simulation.own.parts import Own
+    from fedspec.simulation.sweep import run_experiment
+
+    started, data = perf_counter(), catalogue.load("fashion-mnist", data_dir)
+    typer.echo(f"{'loading':24}{1e3 * (perf_counter() - started):6.0f} ms")
+    own = Own(data=Dataset(data.train.take(slice(6000)), data.test.take(slice(100))))
+    choices = [{"method": name, "malicious": 0} for name in methods.split(",")]
+    for choice in [*choices, *({"attack": name, "malicious": 0.3} for name in ATTACKS)]:
+        settings = {"dataset": "fashion-mnist", "defence": "mean", "rounds": 2, "seed": [1, 2]}
+        runs = run_experiment(Experiment.model_validate(settings | choice), own=own).runs
+        name = choice.get("method") or choice["attack"]
+        typer.echo(f"{name:24}{1e3 * runs[-1].seconds / 2:6.0f} ms")
+
+
+@app.command()
 def start_up() -> None:
     """`fedspec --help`, and a new process's first call, each as the least of five."""
     first_call = "from fedspec import parallel; parallel.krum([[0.0], [1.0], [3.0]], f=0)"

@@ -1,7 +1,9 @@
 """`fedspec bench`. Verdicts on speed are tested on given times, never on measured ones."""
 
 import json
+import shutil
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -71,6 +73,13 @@ def test_a_subject_that_sorts_in_place_spoils_nobody_elses_input(bench):
     before = Input(7, 50, "float32").rows.copy()
     assert bench("my_rules.py", *SMALL, "--only", "median", "--no-peers").exit_code == 0
     assert np.array_equal(Input(7, 50, "float32").rows, before)
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
+def test_a_program_times_itself(bench):
+    adapter = str(Path(__file__).parent.parent / "examples/javascript/adapter.mjs")
+    result = bench(*SMALL, "--only", "median", "--no-peers", "--", "node", adapter)
+    assert (result.exit_code, len(lines_with(result, "median", "node"))) == (0, 1), result.output
 
 
 def test_fedlad_stands_beside_lapack(bench, monkeypatch):
@@ -152,7 +161,7 @@ def test_the_speed_up_is_over_the_fastest_peer_and_a_variant_is_marked():
         )
 
     (row,) = report.rows([entry("ours", 0.002), entry("slow", 0.1), entry("odd", 0.02, "differs")])
-    assert row[2:] == ["ours", "odd *", "2", "2.0", "", "20", "10.0 ×"]
+    assert row[2:] == ["ours", "odd *", "2", "2.0", "", "20", "10 ×"]
 
 
 @pytest.mark.parametrize(
