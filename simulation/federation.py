@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -86,9 +87,10 @@ class Federation:
     def _record(self, rounds: list[Round]) -> Run:
         assert rounds[-1].accuracy is not None
         assert rounds[-1].attack_success is not None
+        measures: dict[str, Any] = self.examiner.final_measures(self.model, rounds) | self._clocks
         return Run(
             **self.variant._asdict(),
-            **self.examiner.final_measures(self.model, rounds) | self._clocks,
+            **measures,
             accuracy=rounds[-1].accuracy,
             attack_success=rounds[-1].attack_success,
             model_sha256=sha256_of(self.model),

@@ -189,7 +189,8 @@ def test_nodes_that_leave_lower_f_and_then_leave_the_model_as_it_was(caplog):
     assert_close(model, {key: own.numpy() for key, own in network().state_dict().items()}, 0)
 
 
-def test_a_defence_of_ones_own_chooses_what_each_node_is_sent():
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_defence_chooses_what_each_node_is_sent_and_sees_them_in_order_of_id(order):
     class Marking(reference.Defence):
         def send(self, state, client_id, model):
             return model | {"3.bias": np.full(3, NODES.index(client_id), "f4")}
@@ -197,7 +198,7 @@ def test_a_defence_of_ones_own_chooses_what_each_node_is_sent():
         def aggregate(self, state, replies, context):
             return reference.Result(replies[-1].model, (len(replies) - 1,), {}), state
 
-    model, _ = play(Defended(Marking(), fraction_evaluate=0), Grid())
+    model, _ = play(Defended(Marking(), fraction_evaluate=0), Grid(order=order))
     assert model["3.bias"].astype(int).tolist() == [6, 6, 6]
 
 
