@@ -49,7 +49,7 @@ DATASETS: dict[str, dict[str, dict[str, Any]]] = {
 def experiments(setting: Setting) -> dict[str, Experiment]:
     sweep, found = SWEEPS[setting.scale], {}
     for name, own in DATASETS[setting.scale].items():
-        base = {"local_epochs": 2, "test_every": own["rounds"], **sweep, **own}
+        base: dict[str, Any] = {"local_epochs": 2, "test_every": own["rounds"], **sweep, **own}
         timed = {"malicious": 0.4, "seed": sweep["seed"] if setting.scale == "paper" else 1}
         variants: dict[str, dict[str, Any]] = {
             name: {"defence": [*COMPARED, *ADDED, HONEST_ONLY]},
