@@ -18,7 +18,8 @@ from fedspec.properties.variants import VARIANTS, Variant
 from fedspec.reference.layout import Array
 
 MOST_TRIES = 150
-PROBES = 24
+PROBES, MOST_PROBES = 24, 200
+"""The second limit is for telling apart variants that seldom differ."""
 
 
 def _attempt(trial: Trial, call: Call) -> Exchange | None:
@@ -81,15 +82,17 @@ def cause(trial: Trial, failed: list[Exchange]) -> str:
     """The habit of a known variant that answers as the subject does, here and on other inputs."""
     suspects = [variant for variant in VARIANTS if variant.operation == trial.operation]
     right_so_far = True
-    for index in range(PROBES):
-        if suspects and (found := _attempt(trial, _probe(trial, Dice(index)))):
+    for index in range(MOST_PROBES):
+        if not suspects or (len(suspects) == 1 and index >= PROBES):
+            break
+        if found := _attempt(trial, _probe(trial, Dice(index))):
             suspects = [variant for variant in suspects if _explains(variant, found)]
             right_so_far &= not Expected(found.call, single=trial.single).complaint(found.answer)
     if right_so_far:
         return _cancellation(trial, failed[-1])
     # A variant may break a tie otherwise than the subject, so one failed call need not match.
     fitting = [v for v in suspects if len(failed) == 1 or all(_explains(v, e) for e in failed)]
-    return fitting[0].habit if fitting else ""
+    return ", or ".join(variant.habit for variant in fitting)
 
 
 def _probe(trial: Trial, dice: Dice) -> Call:
@@ -100,6 +103,8 @@ def _probe(trial: Trial, dice: Dice) -> Call:
     rows = dice.numbers(n, dice.whole(2, 3)) * dice.integers(1, 9, n, 1)
     if bound := bound_of(trial.operation):
         settings["f"] = dice.whole(1, min(bound.largest_f(n), (n - 5) // 2))
+    if trial.operation == "pivots":
+        rows[1] = rows[0]
     if trial.operation == "mean":
         settings["weights"] = dice.integers(1, 9, n).astype(np.float64)
     return Call.of(trial.operation, rows.astype("f4" if trial.single else "f8"), **settings)
