@@ -35,12 +35,12 @@ def subject_of(mistake, strict=False):
     return Subject(SimpleNamespace(**{mistake.operation: mistake.function}), strict=strict)
 
 
-def catching(mistake, strict=False, seed=0):
+def catching(mistake, strict=False, profile="quick"):
     """The laws of that level alone which the mistake fails. A crash does not count."""
     subject = subject_of(mistake, strict)
     for law, operation in applicable(subject):
         if law.strict == strict:
-            verdict = check_law(subject, law, operation, PROFILES["quick"], seed, shrink=False)
+            verdict = check_law(subject, law, operation, PROFILES[profile], shrink=False)
             if verdict.status == "fail":
                 yield law.name
 
@@ -48,7 +48,7 @@ def catching(mistake, strict=False, seed=0):
 def table(mistakes, strict):
     rows = ["| Operation | It | Laws that catch it |", "|---|---|---|"]
     for own in sorted(mistakes, key=lambda own: own.operation):
-        laws = ", ".join(catching(own, strict))
+        laws = ", ".join(catching(own, strict, "brief")) or ", ".join(catching(own, strict))
         rows.append(f"| {as_typed(own.operation)} | {own.habit} | {laws} |")
     return "\n".join(rows)
 
