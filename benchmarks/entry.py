@@ -45,7 +45,8 @@ class Entry:
     def visit(self, benchmark: Any, clients: Input) -> None:
         """Time some rounds. The first visit has one, and checks the answer."""
         call = clients.call(self.case)
-        rounds = min(MOST_ROUNDS, 1 + int(SECONDS_A_VISIT / self.seconds))
+        fewest = 3 if self.seconds < 0.1 else 1
+        rounds = min(MOST_ROUNDS, max(fewest, int(SECONDS_A_VISIT / self.seconds)))
         try:
             answer, seconds = self._time(benchmark, call, rounds)
             if self.visits == 0 and not self.is_peer:

@@ -33,6 +33,8 @@ ELEMENTS: dict[np.dtype[Any], Array] = {
     BFLOAT16: np.empty(0, np.int16),
 }
 WIDEST, NARROWEST = 2**15, 512
+"""A tile is a whole job where it can be, because memory is quickest in long runs."""
+
 MAX_JOBS = 32
 JOB_VALUES = 2**19
 """Handing over fewer values than this takes longer than working through them."""
@@ -108,7 +110,7 @@ class Tiles:
         if self.tuning.tile is None:
             values = self.d * (self.n if rows is None else len(rows))
             most_jobs = min(most_jobs, 1 + effort * values // JOB_VALUES)
-            width = min(width, NARROWEST * max(1, self.d // (4 * most_jobs * NARROWEST)))
+            width = min(width, -(-self.d // (most_jobs * NARROWEST)) * NARROWEST)
         jobs = _plan(self.columns, min(self.tuning.tile or width, self.d), most_jobs)
         return self._run(kernel, jobs, rows, arguments)
 
@@ -170,5 +172,12 @@ def _plan(columns: Columns, width: int, most_jobs: int) -> list[Job]:
     return [
         (element, job)
         for element, tiles in columns.by_dtype(np.concatenate(pieces))
-        for job in np.array_split(tiles, min(most_jobs, len(tiles)))
+        for job in _even_runs(tiles, most_jobs)
     ]
+
+
+def _even_runs(tiles: Array, most: int) -> list[Array]:
+    """At most so many runs of tiles, with about as many columns in each."""
+    widths = tiles[:, 2] - tiles[:, 1]
+    run = (widths.cumsum() - (widths + 1) // 2) * most // widths.sum()
+    return np.split(tiles, np.flatnonzero(np.diff(run)) + 1)
