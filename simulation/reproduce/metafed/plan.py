@@ -15,8 +15,8 @@ FIGURE_8 = ("fedavg", "robust-hdp", "pfa", "weiavg", "metafed")
 TABLE_6 = ("fedavg", "feddr-plus", "fedsam", "metavers", "metafed")
 CONTROLS = ("per-fedavg", "feddecorr")
 METHODS_ON = {
-    "cifar10": (*TUNED, *ABLATION, *TABLE_4, *TABLE_5, *FIGURE_8, *CONTROLS),
-    "fashion-mnist": (*TUNED, *TABLE_4),
+    "cifar10": (*TUNED, *ABLATION, *TABLE_4, *TABLE_5, *FIGURE_8),
+    "fashion-mnist": (*TUNED, *TABLE_4, *CONTROLS),
     "cifar100": (*ABLATION, *FIGURE_8),
     "mnist": (*ABLATION, *FIGURE_8),
     "svhn": (*TABLE_4, *TABLE_5),

@@ -33,12 +33,12 @@ class Scale:
 
 LAPTOP_SIZES = {
     "cifar10": 5000,
-    "cifar100": 3000,
-    "mnist": 2000,
-    "svhn": 2500,
-    "fashion-mnist": 2500,
+    "cifar100": 1500,
+    "mnist": 1000,
+    "svhn": 1500,
+    "fashion-mnist": 1500,
     "oxford-pets": 740,
-    "sensitivity": 1000,
+    "sensitivity": 640,
 }
 SCALES = {
     "smoke": Scale(1, 16, 4, 8, 2, 1, 1, 100, 0.1, "digits", {"digits": 200, "sensitivity": 100}),
