@@ -1,7 +1,8 @@
 """The long runs behind docs/mistakes.md.
 
 python tests/detection.py page      writes the page: which law catches which mistake
-python tests/detection.py seeds 20  checks every right implementation on that many seeds
+python tests/detection.py seeds 20  checks every right implementation on that many seeds;
+                                    a second number is the seed to go on from
 """
 
 import importlib
@@ -64,16 +65,16 @@ def page():
     PAGE.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
 
-def seeds(count):
+def seeds(count, first=0):
     faults, ratio = 0, 0
-    for seed in range(int(count)):
+    for seed in range(int(first), int(count)):
         for target in [*map(right_subject, RIGHT), PORT]:
             report = judge(target, Options(seed=seed))
             ratio = max(ratio, *(verdict.ratio for verdict in report.findings[0].verdicts))
             faults += not report.passed
             print(*report.failures(), sep="\n", end="", flush=True)
         print(
-            f"{seed + 1} seeds: {faults} failed runs, largest error ratio {ratio:.2f}",
+            f"up to seed {seed}: {faults} failed runs, largest error ratio {ratio:.2f}",
             flush=True,
         )
     sys.exit(faults > 0)
