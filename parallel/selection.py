@@ -11,6 +11,7 @@ from fedspec.parallel.intrinsics import compiled
 from fedspec.parallel.tiles import Tiles
 from fedspec.reference.krum import lowest, neighbour_sums
 from fedspec.reference.layout import Array
+from fedspec.reference.mean import LARGEST
 
 MANY_CHOICES = 200
 """Among so many choices, close calls cost more than an estimate in float64 does."""
@@ -96,7 +97,8 @@ def _estimate_scores(distances: Array, order: Array, among: Array, neighbours: i
         row, total, seen, rank = among[place], 0.0, 0, 0
         while seen <= neighbours and rank < len(order):  # The client itself is seen too, at 0.
             other = np.uint64(order[row, rank])
-            total += distances[row, other] if present[other] else 0.0
+            # Without a branch, which would be mispredicted; capped, since infinity times 0 is NaN.
+            total += min(distances[row, other], LARGEST) * present[other]
             seen, rank = seen + present[other], rank + 1
         scores[place] = total
     return scores
