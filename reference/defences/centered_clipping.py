@@ -52,4 +52,4 @@ class CenteredClipping(RowsDefence):
             radius = median if self.radius is None else self.radius
             centre = offsets.step(np.minimum(offsets.lengths, radius) / len(rows))
         result = self.with_statistics(rows.cohort.result(centre), replies, context)
-        return result, {"update": saturating_sum(centre, -start)}
+        return result, {"update": saturating_sum(centre, np.negative(start, out=start), start)}

@@ -31,9 +31,9 @@ class HistoryDefence(RowsDefence):
         return cosines
 
 
-def saturating_sum(a: Array, b: Array | float) -> Array:
+def saturating_sum(a: Array, b: Array | float, out: Array | None = None) -> Array:
     with np.errstate(over="ignore"):
-        total: Array = a + b
+        total: Array = np.add(a, b, out=out)
     return total.clip(-LARGEST, LARGEST, out=total)
 
 
