@@ -22,7 +22,7 @@ from fedspec.reference.learning.softmax import cross_entropy
 
 
 def updates_of(scene: Scene) -> Array:
-    return np.array([flatten(reply.model) for reply in scene.replies]) - flatten(scene.model)
+    return np.array([flatten(reply.model) - flatten(scene.model) for reply in scene.replies])
 
 
 def require_update(scene: Scene, model: object, expected: Array) -> None:

@@ -16,7 +16,7 @@ TIMED, CLEAN = "time/", "clean/"
 
 SWEEPS: dict[str, dict[str, Any]] = {
     "smoke": {"malicious": [0.2, 0.8], "seed": [1, 2]},
-    "laptop": {"malicious": [0.2, 0.4, 0.6, 0.8], "seed": [1, 2, 3]},
+    "laptop": {"malicious": [0.2, 0.5, 0.8], "seed": [1, 2, 3]},
     "paper": {"malicious": [0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8], "seed": [1, 2, 3, 4, 5]},
 }
 
@@ -30,7 +30,7 @@ DATASETS: dict[str, dict[str, dict[str, Any]]] = {
     "laptop": {
         "cifar10": {"rounds": 6, "train_size": 4000, "batch_size": 32, **_few_draws(10)},
         "cifar100": {
-            "rounds": 5,
+            "rounds": 4,
             "seed": [1, 2],
             "train_size": 3000,
             "batch_size": 32,
@@ -47,10 +47,10 @@ DATASETS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def experiments(setting: Setting) -> dict[str, Experiment]:
-    sweep, found = SWEEPS[setting.scale], {}
+    sweep, found = SWEEPS[setting.scale], dict[str, Experiment]()
     for name, own in DATASETS[setting.scale].items():
         base: dict[str, Any] = {"local_epochs": 2, "test_every": own["rounds"], **sweep, **own}
-        timed = {"malicious": 0.4, "seed": sweep["seed"] if setting.scale == "paper" else 1}
+        timed = {"malicious": 0.5, "seed": sweep["seed"] if setting.scale == "paper" else 1}
         variants: dict[str, dict[str, Any]] = {
             name: {"defence": [*COMPARED, *ADDED, HONEST_ONLY]},
             CLEAN + name: {"defence": ["mean", TRUSTED_ONLY], "malicious": 0},

@@ -54,4 +54,4 @@ def _heat(features: Array) -> Array:
     start = max(0, (features.shape[1] - SHOWN) // 2)
     # A constant feature has no correlation, and is drawn white.
     with np.errstate(invalid="ignore", divide="ignore"):
-        return np.nan_to_num(np.asarray(np.corrcoef(features[:, start : start + SHOWN].T)))
+        return np.asarray(np.nan_to_num(np.corrcoef(features[:, start : start + SHOWN].T)))
