@@ -83,6 +83,20 @@ def test_like_screens_an_array_too():
         reference.median(np.ones((2, 3)), like=np.ones(4))
 
 
+def test_an_empty_vector_is_no_clients():
+    with pytest.raises(reference.SpecError, match="no clients"):
+        reference.mean(np.zeros(0))
+
+
+def test_a_list_model_may_hold_a_plain_counter():
+    assert reference.mean([[np.ones(2), 7]]).value[1] == 7
+
+
+def test_a_round_draws_no_client_twice():
+    drawn = reference.FoolsGold().select(None, range(20), 20, np.random.default_rng(0))
+    assert drawn == list(range(20))
+
+
 def test_the_limit_itself_is_allowed():
     assert require_at_most(5, 5, "a rule") is None
 
@@ -99,7 +113,6 @@ def test_the_printed_step_cancels_its_column_in_the_inputs_dtype():
         lambda: real_number("x", True),
         lambda: real_number("x", -1),
         lambda: reference.rref(np.ones((1, 0))),
-        lambda: reference.mean(np.zeros(0)),
         lambda: learning.covariance([[1, np.nan]]),
         lambda: learning.covariance([1, 2]),
         lambda: learning.covariance(np.ones((0, 2))),
@@ -153,6 +166,8 @@ def test_adam_moves_by_its_rate_under_a_steady_gradient():
     for step in (1, 2, 3):
         state = adam_step(state[0], np.array([3.0]), *state[1:], step, rate=0.1)
     assert state[0] == pytest.approx([-0.3])
+    coasting = adam_step(state[0], np.zeros(1), *state[1:], 4, rate=0.1)[0]
+    assert -0.4 < coasting[0] < -0.3
 
 
 def test_robust_weights_of_no_updates_are_equal():
@@ -182,12 +197,12 @@ def test_fang_krum_halves_the_stated_start_until_krum_picks_it(h, f):
 
 
 def test_the_attacks_sizes():
-    assert replace_model(np.ones(1), n=10, f=2) == [5]
+    assert replace_model(np.array([3]), n=10, f=2) == [15]
     stamped = [stamp_image(np.zeros((1, side, side)), 1).sum() for side in (2, 12, 28)]
     assert stamped == [1, 9, 25]
     assert alie(np.array([[0.0], [2.0]]), 1) == pytest.approx([1 - 2**0.5])
     assert alie(np.array([[3.0]]), 1) == [3]
-    assert min_max(np.array([[0.0, 0], [2, 0]])).tolist() == [0, 0]
+    assert min_max(np.array([[0.0, 1], [2, 1]]), np.array([1.0, 0])).tolist() == [0, 1]
     noise = np.random.default_rng(0).standard_normal((2, 4))
     sent = sybils(np.full(4, 3.0), 2, 0.5, np.random.default_rng(0))
     assert sent == pytest.approx(3 + 1.5 * noise)
