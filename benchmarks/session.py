@@ -55,7 +55,7 @@ class Session:
         with (
             tempfile.TemporaryDirectory() as scratch,
             redirect_stdout(output),
-            patch.dict(os.environ, PYTEST_ADDOPTS="", PYTEST_PLUGINS=""),
+            patch.dict(os.environ, PYTEST_ADDOPTS="", PYTEST_PLUGINS="", PYTEST_XDIST_WORKER=""),
         ):
             options = [*ISOLATED.split(), *PLUGINS.split(), f"--benchmark-storage={scratch}"]
             options += ["-c", os.devnull, f"--rootdir={here}", "--import-mode=importlib"]

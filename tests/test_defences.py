@@ -44,7 +44,7 @@ def toy_scene(n=7):
 @pytest.mark.parametrize("name", [*CLASSES, "nnm", "fedlad+krum"])
 def test_both_sides_train_the_same_network_with_clients_sampled(name):
     plain, fast = (
-        federation(side, defence=name, participation=0.7, rounds=10)
+        federation(side, defence=name, participation=0.7, rounds=10, malicious=0)
         for side in (reference, parallel)
     )
     plain_run, fast_run = plain.run(), fast.run()

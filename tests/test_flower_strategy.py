@@ -180,6 +180,7 @@ def test_it_says_who_was_kept_and_why(caplog):
 
 
 def test_nodes_that_leave_lower_f_and_then_leave_the_model_as_it_was(caplog):
+    caplog.set_level(logging.WARNING, "flwr")
     strategy, grid = Defended("krum", f=2), Grid()
     for count in (7, 5, 2):
         grid.nodes = NODES[:count]
