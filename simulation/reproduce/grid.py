@@ -18,7 +18,7 @@ from fedspec.simulation.results import Run, Summary, grouped
 DEFENCES = [name for name in NAMES if not name.startswith("fedlad-")]
 SIZES: dict[str, tuple[str, dict[str, Any]]] = {
     "smoke": ("digits", {"train_size": 200, "rounds": 1, "defence": ["krum", "anchored"]}),
-    "laptop": ("fashion-mnist", {"train_size": 3000, "rounds": 8}),
+    "laptop": ("fashion-mnist", {"train_size": 2000, "rounds": 8}),
     "paper": ("fashion-mnist", {"rounds": 20, "seed": [1, 2, 3, 4, 5]}),
 }
 
