@@ -12,6 +12,9 @@ from fedspec.reference.layout import Array, Model
 from fedspec.reference.preconditions import whole_number
 from fedspec.reference.result import Result
 
+EPSILON = 0.01
+"""Clusters that lie closer than this are one."""
+
 MAX_POINTS = 20_000
 """Clustering takes the square of this in time and memory."""
 
@@ -94,8 +97,14 @@ def mixed_counts(attributions: Array) -> Array:
     cluster = np.full(len(points), -1)
     if len(points) >= 3:
         # scikit-learn counts the point itself, so its min_samples=3 is the authors' 2.
-        clustering = HDBSCAN(2, 3, cluster_selection_epsilon=0.01, metric="precomputed", copy=False)
-        cluster = clustering.fit_predict(pairwise_distances(points))
+        clustering = HDBSCAN(2, 3, metric="precomputed", copy=False)
+        cluster = clustering.fit_predict(pairwise_distances(points)).copy()
+        # Its own `cluster_selection_epsilon` raises under NumPy 2.4, so clusters are joined here.
+        near = clustering.dbscan_clustering(EPSILON, min_cluster_size=2)
+        for group in np.unique(near[near >= 0]):
+            inside = np.unique(cluster[(near == group) & (cluster >= 0)])
+            if len(inside) > 1:
+                cluster[near == group] = inside[0]
     tags = np.tile(np.repeat(np.arange(classes), probes), clients)
     mixed = [own for own in np.unique(cluster) if np.ptp(tags[cluster == own]) > 0]
     return np.asarray(np.isin(cluster, mixed).reshape(clients, -1).sum(axis=1))
