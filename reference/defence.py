@@ -97,3 +97,21 @@ class Defence:
     ) -> tuple[Result, State]:
         """The next global model, with positions counted in `replies`, and the next state."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Wrapper(Defence):
+    """A defence that changes only how another aggregates, and leaves the rest to it."""
+
+    defence: Defence
+
+    def start(self) -> State:
+        return self.defence.start()
+
+    def select(
+        self, state: State, client_ids: Sequence[Any], count: int, generator: np.random.Generator
+    ) -> list[Any]:
+        return self.defence.select(state, client_ids, count, generator)
+
+    def send(self, state: State, client_id: Hashable, model: Model) -> Model:
+        return self.defence.send(state, client_id, model)

@@ -80,9 +80,9 @@ def build(
     defence = _last_stage(implementation, last, f, options)
     for stage in reversed(stages):
         if stage == "nnm":
-            defence = AfterMixing(implementation, defence, f)
+            defence = AfterMixing(defence, implementation, f)
         else:
-            defence = AfterFedLAD(implementation, defence)
+            defence = AfterFedLAD(defence, implementation)
     return defence
 
 

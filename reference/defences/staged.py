@@ -1,12 +1,10 @@
 """A first stage, FedLAD's selection or mixing, followed by any other defence."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from fedspec.reference.defence import Context, Defence, Reply, State
+from fedspec.reference.defence import Context, Reply, State, Wrapper
 from fedspec.reference.errors import TooFewSurvivors
 from fedspec.reference.layout import Model
 from fedspec.reference.result import Result
@@ -15,26 +13,14 @@ DEPENDENT = "is a combination of earlier clients"
 
 
 @dataclass(frozen=True)
-class Staged(Defence):
-    """Replies that the first stage withholds reach `then` as rejected, so f falls as it must."""
+class Staged(Wrapper):
+    """Replies that the first stage withholds reach `defence` as rejected, so f falls as it must."""
 
     implementation: Any
-    then: Defence
 
     def first_stage(self, models: list[Model], like: Model) -> tuple[dict[int, Model], Result]:
         """The models to pass on, by position, and the stage's own result."""
         raise NotImplementedError
-
-    def start(self) -> State:
-        return self.then.start()
-
-    def select(
-        self, state: State, client_ids: Sequence[Any], count: int, generator: np.random.Generator
-    ) -> list[Any]:
-        return self.then.select(state, client_ids, count, generator)
-
-    def send(self, state: State, client_id: Hashable, model: Model) -> Model:
-        return self.then.send(state, client_id, model)
 
     def aggregate(
         self, state: State, replies: Sequence[Reply], context: Context
@@ -42,7 +28,7 @@ class Staged(Defence):
         passed, first = self.first_stage([reply.model for reply in replies], context.model)
         staged = [replace(reply, model=passed.get(at)) for at, reply in enumerate(replies)]
         try:
-            result, state = self.then.aggregate(state, staged, context)
+            result, state = self.defence.aggregate(state, staged, context)
         except TooFewSurvivors as error:
             raise TooFewSurvivors(
                 f"The first stage passed on {len(passed)} of {len(replies)} clients, which is too "
@@ -58,6 +44,7 @@ class AfterFedLAD(Staged):
     """Any defence on FedLAD's pivot clients: the future work of FedLAD, section 7.
 
     Example:
+        >>> import numpy as np
         >>> from fedspec import reference
         >>> replies = [Reply(i, x) for i, x in enumerate([[9.0, 9.0]] * 3 + [[1.0, 3.0]])]
         >>> context = Context([0.0, 0.0], np.random.default_rng(0))

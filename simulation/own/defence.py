@@ -1,13 +1,12 @@
 """A user's defence, with the input policy applied for it."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from fedspec.reference.defence import Context, Defence, Reply, State
+from fedspec.reference.defence import Context, Defence, Reply, State, Wrapper
 from fedspec.reference.defences.base import RowsDefence, unchanged
 from fedspec.reference.defences.staged import Staged
 from fedspec.reference.errors import BadParameter
@@ -50,21 +49,8 @@ class OnUpdates(RowsDefence):
 
 
 @dataclass(frozen=True)
-class Screened(RowsDefence):
+class Screened(Wrapper, RowsDefence):
     """The defence sees only sound replies, and has its own copies of them to keep."""
-
-    defence: Defence
-
-    def start(self) -> State:
-        return self.defence.start()
-
-    def select(
-        self, state: State, client_ids: Sequence[Any], count: int, generator: np.random.Generator
-    ) -> list[Any]:
-        return self.defence.select(state, client_ids, count, generator)
-
-    def send(self, state: State, client_id: Hashable, model: Model) -> Model:
-        return self.defence.send(state, client_id, model)
 
     def aggregate(
         self, state: State, replies: Sequence[Reply], context: Context
