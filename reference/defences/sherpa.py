@@ -33,7 +33,8 @@ class Sherpa(RowsDefence):
     Preconditions: n ≥ 1, a trusted set, and n·K·R ≤ 20,000. A client whose attributions are not
     finite gets no weight.
 
-    Ties: a score equal to the mean is kept. If every aᵢ is 0, the model stays.
+    Ties: a score equal to the mean is kept. Equal scores get equal weights, even if all are K·R,
+    where the formula is 0/0. That is usual while a network is too weak to tell classes apart.
 
     Guarantee: none. In a clean swap of two labels, honest clients and attackers share the two
     mixed clusters and get the same score.
@@ -74,8 +75,9 @@ class Sherpa(RowsDefence):
         attributions = np.array([explain(replies[at].model) for at in rows.cohort.positions])
         sound, weights = (np.abs(attributions) < 1e100).all(axis=(1, 2, 3)), np.zeros(len(rows))
         if sound.any():
-            scores = mixed_counts(attributions[sound])
-            weights[sound] = (scores <= scores.mean()) * (1 - scores / attributions[0, ..., 0].size)
+            scores, most = mixed_counts(attributions[sound]), attributions[0, ..., 0].size
+            tied = scores.min() == scores.max()
+            weights[sound] = 1 if tied else (scores <= scores.mean()) * (1 - scores / most)
         return self.weighted(rows, weights, context), state
 
 
