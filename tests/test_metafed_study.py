@@ -20,7 +20,7 @@ def test_tuning_is_equal_and_never_sees_the_test_set_or_its_seeds(scale):
     plan = STUDY.experiments(Setting(scale))
     tuning = [own for name, own in plan.items() if name.startswith("tuning/")]
     reported = [own for name, own in plan.items() if not name.startswith("tuning/")]
-    assert Counter(own.method[0] for own in tuning) == {"fedavg": 6, "fedcmcl": 6, "metafed": 6}
+    assert Counter(own.method[0] for own in tuning) == dict.fromkeys(CHOSEN, 6)
     assert all(own.validation_size and own.seed == [0] for own in tuning)
     assert not any(own.validation_size or 0 in own.seed for own in reported)
     assert all(CHOSEN[method] in trials for method, trials in TRIALS.items())

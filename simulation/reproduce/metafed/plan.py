@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedspec.simulation.config import Experiment
-from fedspec.simulation.reproduce.metafed.scales import CHOSEN, SCALES, TRIALS, Trial
+from fedspec.simulation.reproduce.metafed.scales import BORROWED, CHOSEN, SCALES, TRIALS, Trial
 from fedspec.simulation.reproduce.study import Setting
 
-TUNED = tuple(TRIALS)
+TUNED = ("fedavg", "fedcmcl", "metafed")
 ABLATION = ("fedavg", "trace-only", "gradient-only", "fedcmcl")
 TABLE_4 = ("fedavg", "feddr-plus", "fedsam", "metavers", "fedcmcl")
 TABLE_5 = ("fedavg", "dp-fedavg", "robust-hdp", "fedsam", "metavers", "metafed")
@@ -79,8 +79,10 @@ def _stresses(setting: Setting) -> Iterator[tuple[str, Experiment]]:
 def _one(setting: Setting, name: str, trial: Trial | None = None, **given: Any) -> Experiment:
     """One method, on the same network, clients and data as every other."""
     scale, method = SCALES[setting.scale], "fedcmcl" if name.endswith("-only") else name
-    trial, dataset = trial or CHOSEN.get(method, CHOSEN["fedavg"]), given.pop("dataset", scale.main)
-    options: dict[str, Any] = {"warm_up": scale.rounds // 4} if method == "metavers" else {}
+    trial = trial or CHOSEN.get(BORROWED.get(method, method), CHOSEN["fedavg"])
+    dataset, options = given.pop("dataset", scale.main), dict[str, Any]()
+    if method == "metavers":
+        options = {"warm_up": scale.rounds // 4, "server_rate": trial.rate}
     if method in ("fedcmcl", "metafed"):
         alpha = trial.alpha * 32 / given.get("width", scale.width)
         options = {
