@@ -172,7 +172,7 @@ def forgetful(self, _, rows, ids, model, remember=histories.HistoryDefence.remem
         ("FLTrust", fltrust, "with_weights", lambda r, v, w: r.cohort.result(r.average(w))),
         ("Flame", flame, "majority_cluster", lambda distances: np.ones(len(distances), bool)),
         ("Sherpa", sherpa, "mixed_counts", lambda found: np.zeros(len(found))),
-        ("Anchored", realignment, "SUSPECT", np.inf),
+        ("Anchored", realignment, "CONTESTED", np.inf),
         ("Anchored", anchored, "loss_of", lambda logits, trusted: 0.0),
     ],
 )

@@ -9,12 +9,12 @@ from fedspec.reference.defence import Context, Reply, State, Trusted
 from fedspec.reference.defences import weighing
 from fedspec.reference.defences.base import RowsDefence, unchanged, updated
 from fedspec.reference.defences.realignment import (
-    DOUBTFUL,
     Alignment,
     contested_pairs,
-    swapping,
+    orientation,
+    swapping_the_highest,
 )
-from fedspec.reference.defences.suspicion import suspicion
+from fedspec.reference.defences.suspicion import suspicions
 from fedspec.reference.defences.weighing import balanced_loss
 from fedspec.reference.errors import BadParameter
 from fedspec.reference.layout import Array, Model
@@ -39,12 +39,13 @@ class Anchored(RowsDefence):
     1. Undo each client's permutation of the output layer, and take its trusted logits.
     2. Add to its standing the cosine of its change with the change that the trusted set wants,
        times the fall in loss that the round offers. Early rounds, which tell most, count most.
-    3. If it is suspected of swapping a pair of classes, toggle that pair, and doubt this reply.
-       Its credit rises with its standing and falls steeply with doubt.
+    3. If it pulls a contested pair of classes the wrong way, toggle that pair, and doubt this
+       reply. Its credit rises with its standing and falls steeply with doubt.
     4. Of the clients with any credit, admit the longest prefix by loss whose mean is within
        `tolerance` of the best prefix's.
     5. Choose convex coefficients for them (FedLAD's equation 9) to minimise the trusted loss,
        held near their credit by `stiffness`. Go up to `stride` times as far if that is better.
+    6. If the new model clearly has a contested pair the wrong way round, swap those two rows.
 
     State: for each client, its `Alignment` and its standing.
 
@@ -97,10 +98,13 @@ class Anchored(RowsDefence):
         if len(sound) == 0:
             return unchanged(rows, context), state
         clients = {ids[row]: logits[row] for row in sound}
-        state, credit = review(state | {"output": output}, clients, before, trusted.labels)
+        state, credit, contested = review(
+            state | {"output": output}, clients, before, trusted.labels
+        )
         weights = np.zeros(len(rows))
         weights[sound] = self.weigh(logits[sound], trusted.labels, credit)
-        return self.verified(rows, models, weights, context, before), state
+        result = self.verified(rows, models, weights, context, before)
+        return oriented(result, output, contested, trusted), state
 
     def weigh(self, logits: Array, labels: Array, credit: Array) -> Array:
         """Steps 4 and 5: the coefficients, which are 0 for the clients left out."""
@@ -119,9 +123,8 @@ class Anchored(RowsDefence):
         rows, ids = self.screened(replies, context)
         models = [reply.model for reply in replies]
         for position, client in zip(rows.cohort.positions, ids, strict=True):
-            if client in state["alignments"]:
-                back = np.argsort(state["alignments"][client]["order"])
-                models[position] = permuted(models[position], state["output"], back)
+            # A swap is its own inverse. Only a reply that has passed screening has the rows for it.
+            models[position] = self.send(state, client, models[position])
         if any(model is not reply.model for model, reply in zip(models, replies, strict=True)):
             rows = self.rows(models, context.model)
         return rows, ids, [models[position] for position in rows.cohort.positions]
@@ -164,28 +167,43 @@ class Anchored(RowsDefence):
 
 def review(
     state: State, logits: dict[Hashable, Array], before: Array, labels: Array
-) -> tuple[State, Array]:
-    """Steps 2 and 3: the next state, and each client's weight before the loss is consulted."""
-    classes, standings = before.shape[1], dict(state["standings"])
-    _, losses = weighing.prefix_losses(np.array([*logits.values()]), labels)
+) -> tuple[State, Array, Array]:
+    """Steps 2 and 3: the next state, each client's credit, and which pairs are contested."""
+    classes, standings, after = (
+        before.shape[1],
+        {**state["standings"]},
+        np.array([*logits.values()]),
+    )
+    found = dict(zip(logits, suspicions(before, after, labels), strict=True))
+    _, losses = weighing.prefix_losses(after, labels)
     offered = max(0.0, float(balanced_loss(before, labels) - losses.min()))
-    found, implicated = {}, []
-    for client, after in logits.items():
-        alignment = Alignment(**state["alignments"].get(client, {"order": np.arange(classes)}))
-        its = suspicion(before, after, labels)
+    known = {}
+    for client, its in found.items():
         # A swap is mended, not punished, so it costs no standing.
-        excuse = swapping(int(its.plain.argmax()) * int(its.plain.max() > DOUBTFUL), classes)
-        earned = offered * weighing.helpfulness(before, after, labels, excuse)
-        standings[client] = standings.get(client, FIRST_STANDING) + earned
-        found[client] = alignment, its
-        if standings[client] > 0:
-            implicated.append(alignment.implicated(its))
-    contested = contested_pairs(implicated, classes)
-    verdicts = {client: own.reviewed(its, contested) for client, (own, its) in found.items()}
+        excuse = swapping_the_highest(its.pull, classes)
+        helped = weighing.helpfulness(before, logits[client], labels, excuse)
+        standings[client] = standings.get(client, FIRST_STANDING) + offered * helped
+        saved = state["alignments"].get(client)
+        known[client] = (Alignment(**saved) if saved else Alignment.first(classes)).informed(its)
+    contested = contested_pairs([own for c, own in known.items() if standings[c] > 0], classes)
+    verdicts = {client: own.reviewed(found[client], contested) for client, own in known.items()}
     alignments = state["alignments"] | {c: asdict(own) for c, (own, _) in verdicts.items()}
     doubts = np.array([doubt for _, doubt in verdicts.values()])
     credit = weighing.credit(np.array([standings[client] for client in verdicts]), doubts)
-    return state | {"alignments": alignments, "standings": standings}, credit
+    return state | {"alignments": alignments, "standings": standings}, credit, contested
+
+
+def oriented(
+    result: Result, keys: Iterable[Hashable], contested: Array, trusted: Trusted
+) -> Result:
+    """Step 6. Swappers who are found late have already taught the model their labels."""
+    if not (result.kept and contested.any()):
+        return result
+    logits = logits_of(result.value, trusted)
+    order = orientation(logits, trusted.labels, contested)
+    if loss_of(logits[:, order], trusted) >= loss_of(logits, trusted):
+        return result
+    return replace(result, value=permuted(result.value, keys, order))
 
 
 def logits_of(model: Model, trusted: Trusted) -> Array:

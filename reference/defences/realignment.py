@@ -1,29 +1,29 @@
 """A client that trains on swapped labels is an honest client with two output rows swapped.
 
 Once the server knows the pair, it swaps those rows in the model that it sends to that client, and
-swaps them back in the reply. The pair of classes a < b has the number a·K + b.
+swaps them back in the reply. Few trusted examples say little of one client in one round, so the
+evidence is gathered over rounds, and over clients to find the pair.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedspec.reference.defences.suspicion import Suspicion
+from fedspec.reference.defences.suspicion import Suspicion, margins, pairs, ratio
 from fedspec.reference.layout import Array
 
-SUSPECT = 0.15
-"""The cautious suspicion at which any pair is toggled."""
+INNOCENT = -3.0
+"""Where a running alarm starts. No round counts for less, so a late swap soon shows."""
 
-DOUBTFUL = 0.05
-"""The plain suspicion that is enough for a pair in which `WITNESSES` clients are implicated."""
+CONTESTED, CERTAIN = 0.6, 5.0
+WITNESSES, CROWD, MANY_PAIRS = 2, 10, 100
 
-WITNESSES = 2
+CHANCE = 2.0
+"""The alarm that casts no doubt, in a pair that is not contested."""
 
-FADING = 0.9
-"""What is left of a remembered suspicion after a round, so that no verdict stands for ever."""
-
-NO_PAIR = -1
+RELAPSE = 6.0
+"""How many times more a doubt weighs if a toggle has failed to end it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,52 +31,85 @@ class Alignment:
     """What the server knows of one client's labels."""
 
     order: Array
-    """Row r of the output layer that it is sent is row order[r] of the global one."""
+    """Row r of the output layer that it is sent is row order[r] of the global one, and back."""
 
-    otherwise: dict[int, float] = field(default_factory=dict)
-    """For each pair that has been toggled, the plain suspicion on the other side of the toggle."""
+    alarm: Array
+    pull: Array
+    """Running means of its suspicions."""
 
-    on_trial: int = NO_PAIR
-    """The pair that was toggled in its last round, unless that only undid a trial."""
+    toggled_at: float = 0.0
+    """Its doubt in its last round, if that ended in a toggle."""
 
-    def swapped(self) -> list[int]:
-        return [a * len(self.order) + b for a, b in enumerate(self.order.tolist()) if a < b]
+    relapse: float = 0.0
+    """A running mean of the doubt that it has shown on both sides of a toggle."""
 
-    def implicated(self, found: Suspicion) -> list[int]:
-        """The pairs that this client has swapped, and the one that it is suspected of."""
-        suspected = [int(found.cautious.argmax())] if found.cautious.max() > SUSPECT else []
-        return sorted({*self.swapped(), *suspected})
+    @classmethod
+    def first(cls, classes: int) -> "Alignment":
+        count = pairs(classes).shape[1]
+        return cls(np.arange(classes), np.full(count, INNOCENT), np.zeros(count))
+
+    @property
+    def swapped(self) -> Array:
+        a, b = pairs(len(self.order))
+        return np.asarray(self.order[a] == b)
+
+    def informed(self, found: Suspicion) -> "Alignment":
+        alarm, pull = np.maximum(INNOCENT, found)
+        return replace(self, alarm=0.6 * self.alarm + 0.4 * alarm, pull=(self.pull + pull) / 2)
 
     def reviewed(self, found: Suspicion, contested: Array) -> tuple["Alignment", float]:
-        """The next alignment, and the doubt on this reply: how far a suspicion passes its bar.
+        """Toggle the watched pair with the most running pull, if any; and the doubt on this reply.
 
-        A toggle is a trial, which is undone next round unless it has cleared the client. A client
-        that undoes the realignment is doubted on both sides of the toggle, round after round.
+        A client that undoes the realignment is doubted on both sides of the toggle.
         """
-        plain, watched, trial = found.plain.ravel(), contested.ravel().copy(), self.on_trial
-        watched[self.swapped() + [trial] * (trial != NO_PAIR)] = True
-        excess = np.where(watched, plain - DOUBTFUL, found.cautious.ravel() - SUSPECT)
-        doubt = max(0.0, float(excess.max()))
-        otherwise = {pair: FADING * own for pair, own in self.otherwise.items() if own > DOUBTFUL}
-        if trial != NO_PAIR and plain[trial] > min(DOUBTFUL, self.otherwise[trial]):
-            return Alignment(self.toggled(trial), otherwise | {trial: float(plain[trial])}), doubt
-        excess[[pair for pair, own in self.otherwise.items() if own >= plain[pair]]] = 0
-        if excess[pair := int(excess.argmax())] > 0:
-            return Alignment(
-                self.toggled(pair), otherwise | {pair: float(plain[pair])}, pair
-            ), doubt
-        return Alignment(self.order, otherwise), doubt
+        watched = contested | self.swapped
+        doubt = float(np.where(watched, found.pull, found.alarm - CHANCE).max(initial=0))
+        relapse = (self.relapse + min(doubt, self.toggled_at)) / 2
+        following = replace(self, toggled_at=0.0, relapse=relapse)
+        if (pulls := self.pull * watched).max(initial=0) > 0:
+            following = replace(following.toggled(int(pulls.argmax())), toggled_at=doubt)
+        return following, doubt + RELAPSE * relapse
 
-    def toggled(self, pair: int) -> Array:
-        return np.asarray(swapping(pair, len(self.order))[self.order])
-
-
-def swapping(pair: int, classes: int) -> Array:
-    order, (a, b) = np.arange(classes), divmod(pair, classes)
-    order[[a, b]] = b, a
-    return order
+    def toggled(self, pair: int) -> "Alignment":
+        """Any other swap of either class ends, and what was known of their pairs is void."""
+        classes, every = np.arange(len(self.order)), pairs(len(self.order))
+        own = every[:, pair]
+        order = np.where(np.isin(classes, own) | np.isin(self.order, own), classes, self.order)
+        order[own] = own if self.swapped[pair] else own[::-1]
+        signs = np.where(np.isin(every, own).any(axis=0), 0, 1)
+        signs[pair] = -1
+        return replace(self, order=order, alarm=signs * self.alarm, pull=signs * self.pull)
 
 
-def contested_pairs(implicated: Sequence[list[int]], classes: int) -> Array:
-    pairs = np.array([pair for own in implicated for pair in own], np.int64)
-    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes) >= WITNESSES
+def contested_pairs(witnesses: Sequence[Alignment], classes: int) -> Array:
+    """The pairs that two clients have swapped, and those whose pooled alarm G is over 0.6·z.
+
+        G = √(Σ max(0, running alarm)²),  scaled down to ten clients if there are more
+        z = √(2·ln(1 + number of pairs)),  about the largest of so many normal deviates
+
+    A swap also disturbs the other pairs of its two classes, so up to 5 only the highest G among
+    them counts. Of more than 100 pairs nearly all are innocent, so G is first lowered by four
+    times its root mean square.
+    """
+    a, b = pairs(classes)
+    squares = sum((np.maximum(0, own.alarm) ** 2 for own in witnesses), np.zeros(len(a)))
+    pooled = np.sqrt(squares * CROWD / max(CROWD, len(witnesses)))
+    if len(pooled) > MANY_PAIRS:
+        pooled -= 4 * np.sqrt(np.mean(pooled**2))
+    highest = np.zeros(classes)
+    np.maximum.at(highest, np.concatenate([a, b]), np.tile(pooled, 2))
+    leading = pooled >= np.minimum(CERTAIN, np.maximum(highest[a], highest[b]))
+    known = sum(own.swapped for own in witnesses) >= WITNESSES
+    return np.asarray(known | (leading & (pooled > CONTESTED * np.sqrt(2 * np.log(1 + len(a))))))
+
+
+def orientation(logits: Array, labels: Array, contested: Array) -> Array:
+    """The order of the classes that mends the contested pair which a model has most reversed."""
+    reversal = -ratio(*margins(logits, labels))
+    return swapping_the_highest(contested * (reversal - CHANCE), logits.shape[1])
+
+
+def swapping_the_highest(scores: Array, classes: int) -> Array:
+    """The classes in order, but with the pair of the highest score swapped if that is positive."""
+    first = Alignment.first(classes)
+    return (first.toggled(int(scores.argmax())) if (scores > 0).any() else first).order

@@ -1,84 +1,108 @@
-"""Telling from a client's logits on the trusted set whether it has swapped two labels."""
+"""Telling from the clients' logits on the trusted set which of them swap which labels.
+
+A pair's margin is the mean of (logit a − logit b) on class a, plus that of (logit b − logit a) on
+class b. Values for the pairs a < b are held in one vector, in the order of `pairs`.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fedspec.reference.defences.weighing import balanced_loss
 from fedspec.reference.layout import Array
 
 ENOUGH_EXAMPLES = 10
 
-MANY_PAIRS = 100
-"""Among more, nearly all are innocent, so their spread is a floor for the noise."""
+ALARMING, INHERITED = 0.3, 0.3
+"""The shares of the global margin that a client must undo to raise an alarm, and to show a pull."""
 
 
 class Suspicion(NamedTuple):
-    """(K, K) matrices, with a value for each pair of classes a < b and −∞ elsewhere."""
+    """For each pair, in standard errors. Above 0 speaks for a swap."""
 
-    plain: Array
-    """For a pair that is already in question."""
+    alarm: Array
+    """Seldom raised by an honest client, so it tells which pair is attacked."""
 
-    cautious: Array
-    """Less the noise that the largest of so many values would show for an honest client."""
+    pull: Array
+    """Shown even by a small swapper, so it tells who attacks a pair that is known."""
 
 
-def suspicion(before: Array, after: Array, labels: Array) -> Suspicion:
-    """How strongly a change of logits says that each pair of classes was swapped.
+def suspicions(before: Array, after: Array, labels: Array) -> list[Suspicion]:
+    """One for each client, from the global logits L and the clients' logits.
 
-    Let C[c, r] be the mean change of logit r on trusted class c. A pair's margin M is the mean of
-    (logit a − logit b) on class a, plus that of (logit b − logit a) on class b.
+    Let Δ be a client's levelled change, M(·) the margin, se(·) its standard error, t = M/se, and
+    C[c, r] the mean of Δ's logit r on class c.
 
-        taught   = min(−ΔM, 2·max(C[a, b] − C[b, b]⁺, C[b, a] − C[a, a]⁺))
-        reversal = −M′ − ΔM⁺ − se(M′),  where M′ is the margin after and se a standard error
-        plain    = (max(taught, reversal) − se(ΔM)) / (|M| + 2·spread of the change)
-        cautious = plain − z·se(M′) / (|M| + 2·spread)
-        z        = (√(2·ln(number of pairs)) − 0.6) · min(1, loss after / ln K)
+        taught = max(C[a, b] − C[b, b]⁺, C[b, a] − C[a, a]⁺)
+        alarm  = max(−M(L + Δ), min(−M(Δ), 2·taught) − 0.4·|M(L)|) / se(L + Δ)
+        pull   = −t(0.3·L + Δ)
 
-    An honest client that lacks both classes also narrows their margin, by forgetting. Only a swap
-    raises one class's logit on the other class, or leaves the margin reversed. z grows with the
-    number of pairs, and with the loss, because a weak model has many pairs wrong by chance.
+    A client that lacks both classes also narrows their margin, by forgetting. Only a swap raises
+    one class's logit more on the other class than on its own, or leaves the margin reversed. So
+    where nothing is taught, the pull is at most the alarm. And where the global margin is itself
+    reversed, the pull is at most −t(Δ), so that it is not held against those who mend it.
 
     Example:
         >>> labels, before = np.arange(3), np.zeros((3, 3))
-        >>> (suspicion(before, np.eye(3)[[1, 0, 2]], labels).cautious > 0).tolist()[0]
-        [False, True, False]
+        >>> (suspicions(before, np.eye(3)[np.newaxis, [1, 0, 2]], labels)[0].alarm > 0).tolist()
+        [True, False, False]
     """
-    classes = before.shape[1]
-    members = labels == np.arange(classes)[:, np.newaxis]
-    change = after - before
-    change -= change.mean(axis=1, keepdims=True)
-    margin, _ = margins(before, labels, members)
-    final, final_error = margins(after, labels, members)
-    widening, error = margins(change, labels, members)
-    rise = class_means(change, members)
-    beyond = rise - np.maximum(0, rise.diagonal())
-    taught = np.minimum(-widening, 2 * np.maximum(beyond, beyond.T))
-    reversal = -final - np.maximum(0, widening) - final_error
-    evidence = np.maximum(taught, reversal) - error
-    ignorance = min(1, float(balanced_loss(after, labels)) / np.log(max(2, classes)))
-    z = ignorance * max(0, np.sqrt(2 * np.log(max(1, classes * (classes - 1) / 2))) - 0.6)
-    scale = np.abs(margin) + 2 * np.sqrt(change.var(axis=0).mean())
-    judged = np.triu(np.outer(*[members.any(axis=1)] * 2), 1) & (scale > 0)
-    plain = np.divide(evidence, scale, np.full_like(scale, -np.inf), where=judged)
-    noise = np.divide(final_error, scale, np.zeros_like(scale), where=judged)
-    if judged.sum() > MANY_PAIRS:
-        noise = np.maximum(noise, plain[judged].std())
-    return Suspicion(plain, plain - z * noise)
+    (a, b), start, found = pairs(before.shape[1]), margins(before, labels).size, []
+    for change in levelled(after - before):
+        rise, own = class_means(change, labels), margins(before + change, labels)
+        beyond = rise - np.maximum(0, rise.diagonal())
+        taught = np.maximum(beyond[a, b], beyond[b, a])
+        undone = np.minimum(start - own.size, 2 * taught) - ALARMING * np.abs(start)
+        alarm = ratio(np.maximum(-own.size, undone), own.error)
+        pull = -ratio(*margins(INHERITED * before + change, labels))
+        pull = np.where(taught > 0, pull, np.minimum(pull, alarm))
+        pull = np.where(start >= 0, pull, np.minimum(pull, -ratio(*margins(change, labels))))
+        found.append(Suspicion(alarm, pull))
+    return found
 
 
-def margins(logits: Array, labels: Array, members: Array) -> tuple[Array, Array]:
-    """Every pair's margin, and its standard error."""
+class Margins(NamedTuple):
+    size: Array
+    error: Array
+
+
+def pairs(classes: int) -> Array:
+    """Two rows: the lower and the higher class of (0, 1), (0, 2), … (1, 2), …"""
+    return np.array(np.triu_indices(classes, 1))
+
+
+def levelled(changes: Array) -> Array:
+    """The changes, divided by how far each example moves under any client's training.
+
+    Otherwise a client that only raises one logit everywhere would seem to change margins.
+    """
+    changes = changes - changes.mean(axis=2, keepdims=True)
+    squares = (changes**2).mean(axis=2)
+    gains = np.sqrt(ratio(squares, squares.mean(axis=1, keepdims=True)).mean(axis=0))
+    return ratio(changes, gains[:, np.newaxis])
+
+
+def margins(logits: Array, labels: Array) -> Margins:
+    """Each pair's margin, and its standard error, which is 0 if either class has no example."""
+    a, b = pairs(logits.shape[1])
+    counts = np.bincount(labels, minlength=logits.shape[1])[:, np.newaxis]
     leads = logits[np.arange(len(labels)), labels, np.newaxis] - logits
-    means = class_means(leads, members)
-    counts = np.maximum(1, members.sum(axis=1, keepdims=True))
-    squares = members @ (leads - means[labels]) ** 2
+    means = class_means(leads, labels)
+    squares = counts * class_means((leads - means[labels]) ** 2, labels)
     # Two examples say little of their variance, so a small class borrows that of all classes.
-    pooled = squares.mean(axis=1).sum() / max(1, (counts - 1).sum())
+    pooled = ratio(squares.mean(axis=1).sum(), np.maximum(0, counts - 1).sum())
     borrowed = np.maximum(0, ENOUGH_EXAMPLES - counts)
-    variances = (squares + borrowed * pooled) / (counts - 1 + borrowed) / counts
-    return means + means.T, np.sqrt(variances + variances.T)
+    variances = ratio(squares + borrowed * pooled, (counts - 1 + borrowed) * counts)
+    size = means[a, b] + means[b, a]
+    # Examples that agree exactly have no spread, and yet are strong evidence.
+    error = np.sqrt(variances[a, b] + variances[b, a]) + np.abs(size) / 1000
+    return Margins(size, error * (counts[a, 0] > 0) * (counts[b, 0] > 0))
 
 
-def class_means(values: Array, members: Array) -> Array:
-    return np.asarray(members @ values / np.maximum(1, members.sum(axis=1, keepdims=True)))
+def class_means(values: Array, labels: Array) -> Array:
+    members = labels == np.arange(values.shape[1])[:, np.newaxis]
+    return ratio(members @ values, members.sum(axis=1, keepdims=True))
+
+
+def ratio(above: Array, below: Array) -> Array:
+    """above / below, or 0 where below is 0."""
+    return np.asarray(above / np.where(below > 0, below, np.inf))

@@ -12,7 +12,8 @@ from fedspec.reference.learning.softmax import softmax
 FULL_STANDING = 0.6
 """The share of the best standing from which a client is trusted in full."""
 
-DOUBT_SCALE, MOST_DOUBT = 0.04, 0.25
+DOUBT_SCALE, MOST_DOUBT = 2.0, 12.5
+"""In standard errors."""
 
 STRIDES = (1.0, 1.5, 2.0, 3.0)
 STRIDE_PENALTY = 0.01
