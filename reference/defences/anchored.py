@@ -97,10 +97,8 @@ class Anchored(RowsDefence):
         sound = np.flatnonzero((np.abs(logits) < LARGEST_LOGIT).all(axis=(1, 2)))
         if len(sound) == 0:
             return unchanged(rows, context), state
-        clients = {ids[row]: logits[row] for row in sound}
-        state, credit, contested = review(
-            state | {"output": output}, clients, before, trusted.labels
-        )
+        clients, state = {ids[row]: logits[row] for row in sound}, state | {"output": output}
+        state, credit, contested = review(state, clients, before, trusted.labels)
         weights = np.zeros(len(rows))
         weights[sound] = self.weigh(logits[sound], trusted.labels, credit)
         result = self.verified(rows, models, weights, context, before)
@@ -169,11 +167,8 @@ def review(
     state: State, logits: dict[Hashable, Array], before: Array, labels: Array
 ) -> tuple[State, Array, Array]:
     """Steps 2 and 3: the next state, each client's credit, and which pairs are contested."""
-    classes, standings, after = (
-        before.shape[1],
-        {**state["standings"]},
-        np.array([*logits.values()]),
-    )
+    classes, standings = before.shape[1], dict(state["standings"])
+    after = np.array([*logits.values()])
     found = dict(zip(logits, suspicions(before, after, labels), strict=True))
     _, losses = weighing.prefix_losses(after, labels)
     offered = max(0.0, float(balanced_loss(before, labels) - losses.min()))
