@@ -33,7 +33,7 @@ from fedspec.properties.targets import opened
 from fedspec.properties.vectors import COVERED, write_vectors
 
 ROOT = Path(reference.__file__).parent
-TESTS = "input_policy printed_fedlad attacks reference_edges anchored anchored_parts"
+TESTS = "input_policy printed_fedlad attacks reference_edges anchored anchored_parts defence_parts"
 SKIPPED = "not (parallel or processes or threads or tuning or anchored_holds or noisy or alone)"
 """These compile the fast forms or train networks, in workers that would not see a mutant."""
 SWAPS = {

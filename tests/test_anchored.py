@@ -117,3 +117,14 @@ def test_a_model_that_has_learnt_the_swap_is_turned_round():
 def test_an_option_out_of_range_is_named(options):
     with pytest.raises(SpecError, match=next(iter(options))):
         Anchored(**options)
+
+
+def test_one_pair_of_several_classes_is_realigned_and_turned_round():
+    swap, trusted = [1, 0, 2], SimpleNamespace(labels=np.arange(3), logits=lambda own: own["out"].T)
+    defence, start = Anchored(stride=1), {"out": np.eye(3)[swap]}
+    context = Context(start, np.random.default_rng(0), ("out",), trusted)
+    result, state = defence.aggregate(
+        defence.start(), [Reply(0, {"out": 1.1 * start["out"]})], context
+    )
+    assert result.value["out"] == pytest.approx(1.1 * np.eye(3))
+    assert defence.send(state, 0, {"out": np.arange(3)})["out"].tolist() == swap

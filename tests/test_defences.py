@@ -136,13 +136,6 @@ def test_attributions_sum_to_the_change_in_the_logit():
     np.testing.assert_allclose(found.sum(axis=1), logits[0] - logits[1], atol=2e-3)
 
 
-@pytest.mark.parametrize(("gap", "score"), [(0.005, 2), (0.05, 0)])
-def test_sherpa_joins_clusters_that_nearly_touch(gap, score):
-    centres = np.array([[0.0], [gap], [5.0]])
-    noise = np.random.default_rng(0).normal(0, 1e-6, (4, 3, 1, 1))
-    assert sherpa.mixed_counts(centres[:, np.newaxis] + noise).tolist() == [score] * 4
-
-
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [

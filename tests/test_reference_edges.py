@@ -13,9 +13,9 @@ from fedspec.reference.attacks.fang import fang_krum
 from fedspec.reference.attacks.stealth import alie, min_max
 from fedspec.reference.attacks.sybil import sybils
 from fedspec.reference.bulyan import average_near_median
-from fedspec.reference.defences.histories import confidence
 from fedspec.reference.distances import squared_distance
 from fedspec.reference.learning import methods
+from fedspec.reference.learning.arguments import positive
 from fedspec.reference.learning.methods.metavers import adam_step
 from fedspec.reference.mean import LARGEST
 from fedspec.reference.offsets import Offsets
@@ -128,7 +128,13 @@ def test_the_printed_step_cancels_its_column_in_the_inputs_dtype():
         lambda: methods.episode_loss([[0], [1]], [0, 1], [[0], [1]], [0, 2]),
         lambda: methods.episode_loss([[0], [1]], [0, 1], [[0]], [0], gamma=1.5),
         lambda: methods.pfa([[1], [2]], [1, 2], public_share=1.5),
+        lambda: methods.episode_loss([[0], [1]], [0, 0], [[0]], [0]),
+        lambda: positive("rate", 0),
         lambda: reference.Contra(threshold=1.5),
+        lambda: reference.Contra(threshold=-1.5),
+        lambda: reference.CenteredClipping(steps=10_001),
+        lambda: reference.Sherpa(probes=1001),
+        lambda: reference.Sherpa(draws=10_001),
         lambda: reference.Contra(step=1.5),
         lambda: reference.Flame(noise=1.5),
         lambda: reference.defence_named("nnm+anchored", 10),
@@ -208,21 +214,46 @@ def test_the_attacks_sizes():
     assert sent == pytest.approx(3 + 1.5 * noise)
 
 
-def test_confidence_is_the_shifted_logit():
-    assert confidence(np.array([0.5, 0.75, 1])) == pytest.approx([1, 0.5, 0])
-    assert confidence(np.array([-1, 0.5])) == pytest.approx([1, 0.5])
+@pytest.mark.parametrize("side", [1, -1])
+def test_bulyan_tells_gaps_apart_when_only_one_side_is_huge(side):
+    column = side * LARGEST * np.array([-1, -0.9, 0.2, 0.21, 0.22, 0.23, 0.24])
+    assert average_near_median(column[:, None], 1) == pytest.approx(np.sum(column[2:] / 5))
+    column = side * LARGEST * np.array([-1, -0.9, 0.1, 0.1, 0.2, 0.2])
+    assert average_near_median(column[:, None], 1) == pytest.approx(np.sum(column[2:] / 4))
+    column = side * LARGEST * np.array([-1, -0.95, -0.9, 0.1, 0.1, 0.1, 0.1])
+    assert average_near_median(column[:, None], 1) == pytest.approx(np.sum(column[2:] / 5))
 
 
-def test_contras_alignment_reputation_and_chances():
-    cosines = np.array([[0, 0.2, 0.6], [0.2, 0, 0], [0.6, 0, 0]])
-    assert reference.Contra(f=2).alignment(cosines) == pytest.approx([0.4, 0.1, 0.3])
-    assert reference.Contra(f=0).alignment(cosines) == pytest.approx([0.6, 0.2, 0.6])
-    judged = reference.Contra().judge({}, {"a": 0.5, "b": 0.6})
-    assert judged == pytest.approx({"a": 1, "b": 0.9 / 1.1})
+def test_robust_weights_ignore_the_scale_and_floor_the_noise():
+    updates = 1 + np.random.default_rng(0).normal(size=(3, 40)) * [[3], [1], [2]]
+    updates[0, 0] = 0
+    weights = methods.robust_hdp_weights(updates)
+    assert weights.argmax() == 1
+    for scale in (1e-200, 1e200):
+        assert methods.robust_hdp_weights(scale * updates) == pytest.approx(weights)
+    silent = methods.robust_hdp_weights([[0, 0, 0], [0, -1, 0], [0, 0, 0.5]])
+    assert silent[2] / silent[0] == pytest.approx(1.25e-12 / 0.25, rel=1e-3, abs=0)
 
-    class Recorder:
-        def choice(self, n, count, replace, p):
-            assert (replace, p) == (False, pytest.approx(np.array([7, 7, 7, 4]) / 25))
-            return [2]
 
-    assert reference.Contra().select({"reputations": {3: 0}}, range(4), 1, Recorder()) == [2]
+def test_pfa_projects_alike_at_any_scale():
+    updates = np.array([[4.0, 0.0], [8.0, 100.0]])
+    assert methods.pfa(1e-100 * updates, [3, 1]) * 1e100 == pytest.approx([5, 0])
+
+
+def test_the_smallest_and_largest_arguments_are_taken():
+    assert methods.simplex_frame(2, 2, np.random.default_rng(0)).shape == (2, 2)
+    assert positive("rate", 1) == 1
+    assert reference.Contra(threshold=-1).threshold == -1
+
+
+def test_messages_give_the_allowed_range():
+    for mistake, words in [
+        (lambda: reference.krum(np.eye(3), 1), "or lower f to 0"),
+        (lambda: reference.krum(np.eye(3), -1), "of at least 0"),
+        (lambda: real_number("x", -1), "of at least 0"),
+        (lambda: positive("x", -1), "of at least 0"),
+        (lambda: learning.covariance([1, 2]), "at least 1, at least 1"),
+        (lambda: learning.cross_entropy(np.ones((2, 2)), [0, 2]), "from 0 to 1"),
+    ]:
+        with pytest.raises(reference.SpecError, match=words):
+            mistake()
