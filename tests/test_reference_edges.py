@@ -17,6 +17,7 @@ from fedspec.reference.distances import squared_distance
 from fedspec.reference.learning import methods
 from fedspec.reference.learning.arguments import positive
 from fedspec.reference.learning.methods.metavers import adam_step
+from fedspec.reference.learning.methods.robust_hdp import shrink_singular_values, sparse_part
 from fedspec.reference.mean import LARGEST
 from fedspec.reference.offsets import Offsets
 from fedspec.reference.preconditions import real_number
@@ -231,8 +232,9 @@ def test_robust_weights_ignore_the_scale_and_floor_the_noise():
     assert weights.argmax() == 1
     for scale in (1e-200, 1e200):
         assert methods.robust_hdp_weights(scale * updates) == pytest.approx(weights)
-    silent = methods.robust_hdp_weights([[0, 0, 0], [0, -1, 0], [0, 0, 0.5]])
-    assert silent[2] / silent[0] == pytest.approx(1.25e-12 / 0.25, rel=1e-3, abs=0)
+    quiet = np.diag([0, -1, 0.5])
+    weights, noise = methods.robust_hdp_weights(quiet), sparse_part(shrink_singular_values, quiet)
+    assert weights[2] / weights[0] * noise[2, 2] ** 2 == pytest.approx(1.25e-12, abs=0)
 
 
 def test_pfa_projects_alike_at_any_scale():
