@@ -109,6 +109,7 @@ def address_of(array: Array) -> int:
 def block_holding(lowest: int, highest: int) -> Block | None:
     """The block that holds both addresses, if there is one."""
     for block in BLOCKS.copy().values():
-        if block.start <= lowest and highest < block.start + block.size:
+        # Python unmaps a block before it tells us, and another thread can take the address.
+        if block.start <= lowest and highest < block.start + block.size and block.memory():
             return block
     return None

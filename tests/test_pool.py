@@ -78,6 +78,15 @@ def test_callers_on_several_threads_get_their_own_answers():
         assert list(callers.map(mean_of, range(60))) == list(range(60))
 
 
+def test_a_block_that_is_being_freed_no_longer_holds_its_addresses():
+    array = shared.share(np.ones(10))
+    address = shared.address_of(array)
+    block = shared.block_holding(address, address)
+    del array
+    with mock.patch.dict(shared.BLOCKS, {block.number: block}):
+        assert shared.block_holding(address, address) is None
+
+
 @on_linux
 def test_freed_memory_is_unmapped_everywhere():
     POOL.stop()
