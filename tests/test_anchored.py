@@ -100,6 +100,8 @@ def test_a_swapped_reply_is_put_back_before_it_is_used():
     state = Anchored().start() | {"output": {"out": 2}, "alignments": {1: swapped}}
     result, _ = play(model(0.0), [model(1.0), {"out": RIGHT[::-1]}], state, stride=1)
     assert (result.kept, result.value["out"].tolist()) == ((0, 1), RIGHT.tolist())
+    state["alignments"] = {0: swapped}
+    assert lead_of(play(model(0.0), [{"out": RIGHT[::-1]}], state, stride=1)[0]) == 1
 
 
 def test_a_model_that_has_learnt_the_swap_is_turned_round():

@@ -151,6 +151,13 @@ def test_a_contested_pair_is_turned_round_from_two_standard_errors(lead, order):
     assert orientation(logits, labels, np.zeros(3, bool)).tolist() == [0, 1, 2]
 
 
+def test_the_most_reversed_pair_is_turned_round():
+    labels = np.repeat(np.arange(4), 10)
+    leads = np.array([-1, -1, -3, -3])[labels] + np.resize([1, -1], 40)
+    logits = np.eye(4)[labels] * leads[:, np.newaxis]
+    assert orientation(logits, labels, np.arange(6) % 5 == 0).tolist() == [0, 1, 3, 2]
+
+
 def test_only_a_positive_score_swaps():
     assert swapping_the_highest(np.array([0.1, 0.3, -1]), 3).tolist() == [2, 1, 0]
     assert swapping_the_highest(np.zeros(3), 3).tolist() == [0, 1, 2]

@@ -111,11 +111,11 @@ def play_sherpa(models, probes=1):
 
 @pytest.mark.parametrize(
     ("scores", "kept", "weights"),
-    [([0, 4, 8], (0, 1), [2 / 3, 1 / 3]), ([8, 8, 8], (0, 1, 2), [1 / 3] * 3)],
+    [([0, 4, 8], (0, 1), [0.6, 0.4]), ([12, 12, 12], (0, 1, 2), [1 / 3] * 3)],
 )
 def test_sherpas_weights_follow_the_scores(scores, kept, weights, monkeypatch):
     monkeypatch.setattr(sherpa, "mixed_counts", lambda attributions: np.array(scores))
-    result = play_sherpa([np.ones((4, 2))] * 3, probes=2)
+    result = play_sherpa([np.ones((4, 2))] * 3, probes=3)
     assert (result.kept, result.weights) == (kept, pytest.approx(weights))
 
 
@@ -138,7 +138,7 @@ def test_two_attributions_are_one_cluster_and_one_class_is_never_mixed():
 @pytest.mark.parametrize(("gap", "score"), [(0.005, 2), (0.05, 0)])
 def test_sherpa_joins_clusters_that_nearly_touch(order, gap, score):
     centres = np.array([0, gap, 5, 9])[order]
-    noise = np.random.default_rng(0).normal(0, 1e-6, (4, 4))
+    noise = np.random.default_rng(0).normal(0, 1e-6, (4, 4)) * np.where(centres < 1, 1, 1e5)
     assert scores_of(*centres + noise) == [score] * 4
 
 

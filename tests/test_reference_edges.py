@@ -10,7 +10,7 @@ from fedspec import reference
 from fedspec.reference import learning
 from fedspec.reference.attacks.backdoor import replace_model, stamp_image
 from fedspec.reference.attacks.fang import fang_krum
-from fedspec.reference.attacks.stealth import alie, min_max
+from fedspec.reference.attacks.stealth import alie, alie_z, min_max
 from fedspec.reference.attacks.sybil import sybils
 from fedspec.reference.bulyan import average_near_median
 from fedspec.reference.distances import squared_distance
@@ -130,6 +130,9 @@ def test_the_printed_step_cancels_its_column_in_the_inputs_dtype():
         lambda: methods.episode_loss([[0], [1]], [0, 1], [[0]], [0], gamma=1.5),
         lambda: methods.pfa([[1], [2]], [1, 2], public_share=1.5),
         lambda: methods.episode_loss([[0], [1]], [0, 0], [[0]], [0]),
+        lambda: methods.episode_loss([[0], [1]], [0, 2], [[0], [1]], [0, 1]),
+        lambda: methods.feddr_loss(np.eye(2), np.eye(2), [0, 1], np.eye(2), beta=1.5),
+        lambda: alie_z(2, 1),
         lambda: positive("rate", 0),
         lambda: reference.Contra(threshold=1.5),
         lambda: reference.Contra(threshold=-1.5),
@@ -189,8 +192,9 @@ def test_pfa_makes_the_stated_share_public():
 
 @pytest.mark.parametrize(("h", "f"), [(8, 2), (7, 3), (6, 1), (5, 3), (4, 3), (3, 4)])
 def test_fang_krum_halves_the_stated_start_until_krum_picks_it(h, f):
-    for seed in range(5):
+    for seed in range(60):
         honest, n = np.random.default_rng(seed).normal(0.1, 3, (h, 20)), h + f
+        honest[:, 2 + seed % 18 :] = 0
         signs, step = np.sign(honest.mean(axis=0)), 1
         if n > 2 * f + 1:
             nearest = np.sort(cdist(honest, honest))[:, 1 : n - f - 1].sum(axis=1).min()
@@ -207,6 +211,8 @@ def test_the_attacks_sizes():
     assert replace_model(np.array([3]), n=10, f=2) == [15]
     stamped = [stamp_image(np.zeros((1, side, side)), 1).sum() for side in (2, 12, 28)]
     assert stamped == [1, 9, 25]
+    assert stamp_image(np.zeros((1, 28, 28, 3)), 1).sum() == 75
+    assert min_max(np.array([[0.0, 1], [0.2, 1]]), np.array([1.0, 0])) == pytest.approx([0, 1])
     assert alie(np.array([[0.0], [2.0]]), 1) == pytest.approx([1 - 2**0.5])
     assert alie(np.array([[3.0]]), 1) == [3]
     assert min_max(np.array([[0.0, 1], [2, 1]]), np.array([1.0, 0])).tolist() == [0, 1]
@@ -215,14 +221,15 @@ def test_the_attacks_sizes():
     assert sent == pytest.approx(3 + 1.5 * noise)
 
 
-@pytest.mark.parametrize("side", [1, -1])
-def test_bulyan_tells_gaps_apart_when_only_one_side_is_huge(side):
-    column = side * LARGEST * np.array([-1, -0.9, 0.2, 0.21, 0.22, 0.23, 0.24])
-    assert average_near_median(column[:, None], 1) == pytest.approx(np.sum(column[2:] / 5))
-    column = side * LARGEST * np.array([-1, -0.9, 0.1, 0.1, 0.2, 0.2])
-    assert average_near_median(column[:, None], 1) == pytest.approx(np.sum(column[2:] / 4))
-    column = side * LARGEST * np.array([-1, -0.95, -0.9, 0.1, 0.1, 0.1, 0.1])
-    assert average_near_median(column[:, None], 1) == pytest.approx(np.sum(column[2:] / 5))
+@pytest.mark.parametrize("n", [3, 4, 5, 6, 7])
+def test_bulyan_keeps_the_same_values_near_the_largest_float(n):
+    generator = np.random.default_rng(0)
+    rows = LARGEST * generator.uniform(-1, 1, (n, 20_000)) * generator.uniform(0.1, 1, 20_000)
+    assert (average_near_median(rows, 1) == 256 * average_near_median(rows / 256, 1)).all()
+
+
+def test_a_minority_at_the_start_does_not_hold_the_geometric_median():
+    assert reference.geometric_median([*np.zeros((3, 4)), *1 - np.eye(4)]).value.min() > 0.1
 
 
 def test_robust_weights_ignore_the_scale_and_floor_the_noise():
@@ -234,7 +241,7 @@ def test_robust_weights_ignore_the_scale_and_floor_the_noise():
         assert methods.robust_hdp_weights(scale * updates) == pytest.approx(weights)
     quiet = np.diag([0, -1, 0.5])
     weights, noise = methods.robust_hdp_weights(quiet), sparse_part(shrink_singular_values, quiet)
-    assert weights[2] / weights[0] * noise[2, 2] ** 2 == pytest.approx(1.25e-12, abs=0)
+    assert weights[2] / weights[0] * noise[2, 2] ** 2 * 1e12 == pytest.approx(1.25)
 
 
 def test_pfa_projects_alike_at_any_scale():
@@ -245,6 +252,7 @@ def test_pfa_projects_alike_at_any_scale():
 def test_the_smallest_and_largest_arguments_are_taken():
     assert methods.simplex_frame(2, 2, np.random.default_rng(0)).shape == (2, 2)
     assert positive("rate", 1) == 1
+    assert reference.rref([[2.0]])[1] == (0,)
     assert reference.Contra(threshold=-1).threshold == -1
 
 
