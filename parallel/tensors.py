@@ -59,6 +59,8 @@ class TorchCodec(Codec):
             raise BadInput(f"is not a dense tensor of real numbers ({error})") from error
 
     def write(self, values: Any, slot: Slot, original: Any) -> Any:
+        if type(values) is type(original) is np.ndarray and values.dtype is slot.dtype:
+            return values.reshape(slot.shape)
         if isinstance(values, np.ndarray):
             values = narrowed(values, slot.dtype)
         if not _is_tensor(original):

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fedspec.parallel.recycling import recycled
 from fedspec.parallel.tensors import BFLOAT16
 from fedspec.parallel.threads import run_on_threads
 from fedspec.parallel.tuning import Tuning
@@ -77,7 +78,7 @@ class Tiles:
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         """An array for kernels to write into."""
-        return np.empty(shape, dtype)
+        return recycled(shape, dtype)
 
     def readable(self, array: Array) -> Array:
         """An array that kernels read, placed so that it is not sent again with each job."""
