@@ -67,10 +67,17 @@ def run(
 
     with clear_errors():
         experiment = configure(config, **settings)
-        runner = _runner(engine, superlink)
-        from fedspec.simulation.folder import default_folder
-        from fedspec.simulation.plots import plot_curves
-        from fedspec.simulation.results import PLOT, SUMMARY
+        from fedspec.parallel.tuning import tuned
+        from fedspec.parallel.worker import lasting_objects
+        from fedspec.simulation.workers import start_workers
+
+        if superlink is None:
+            start_workers(experiment, tuned(workers, None, "auto").workers)
+        with lasting_objects():
+            runner = _runner(engine, superlink)
+            from fedspec.simulation.folder import default_folder
+            from fedspec.simulation.plots import plot_curves
+            from fedspec.simulation.results import PLOT, SUMMARY
 
         out = out or default_folder(experiment)
         summary = run_with_progress(experiment, out, workers, runner)

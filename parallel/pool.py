@@ -33,12 +33,12 @@ class Pool:
         self._lock = threading.RLock()
         self._running = False
 
-    def start(self, workers: int) -> None:
-        """Have that many workers starting up, without waiting for them."""
+    def start(self, workers: int, imports: Sequence[str] = ()) -> None:
+        """Have that many workers starting up and importing those modules, without waiting."""
         with self._lock:
             self.workers = [worker for worker in self.workers if worker.process.is_alive()]
             while len(self.workers) < workers:
-                self.workers.append(Worker())
+                self.workers.append(Worker(imports))
 
     def run(self, tasks: Sequence[Task], workers: int) -> list[Any]:
         """The tasks' results, in order. Each function must be importable by name."""

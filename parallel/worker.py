@@ -1,5 +1,7 @@
 """One worker process and the messages that it understands."""
 
+import gc
+import importlib
 import io
 import mmap
 import os
@@ -9,7 +11,7 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -29,11 +31,11 @@ class WorkerDied(RuntimeError):
 class Worker:
     """The owner's handle on a worker process."""
 
-    def __init__(self) -> None:
+    def __init__(self, imports: Sequence[str] = ()) -> None:
         # Forking is unsafe once OpenMP or CUDA has started, so workers are spawned.
         context = multiprocess.get_context("spawn")
         self.connection, other_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(other_end,), daemon=True)
+        self.process = context.Process(target=_serve, args=(other_end, imports), daemon=True)
         self.mapped: set[int] = set()
         # A spawned process runs its parent's script again, unless it is shown none.
         main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
@@ -96,6 +98,17 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """For a program's large imports, a third of whose time goes on looking for garbage in them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _ByReference(pickle.Pickler):
     """Sends an array that lies in shared memory as its place there."""
 
@@ -132,9 +145,13 @@ class _FromReference(pickle.Unpickler):
         return np.ndarray(shape, dtype, self.mappings[number], offset, strides)
 
 
-def _serve(connection: Any) -> None:
+def _serve(connection: Any, imports: Sequence[str]) -> None:
     """Answer tasks until the owner ends, which closes the connection."""
     threading.Thread(target=_end_with_owner, daemon=True).start()
+    # A task that needs a broken module reports the error.
+    with lasting_objects(), suppress(Exception):
+        for name in imports:
+            importlib.import_module(name)
     mappings: dict[int, mmap.mmap] = {}
     with suppress(EOFError, ConnectionError):
         while True:

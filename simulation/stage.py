@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from fedspec.parallel.learning.network import trainable
-from fedspec.parallel.pool import POOL
 from fedspec.reference.attacks import stamp_image, stamp_text
 from fedspec.reference.defence import Defence
 from fedspec.simulation.attacks import ATTACKS, Attack, Trigger
@@ -24,6 +23,7 @@ from fedspec.simulation.methods.tasks import Job
 from fedspec.simulation.networks import Architecture
 from fedspec.simulation.own.network import OwnArchitecture, fitted
 from fedspec.simulation.own.parts import NOTHING, Own
+from fedspec.simulation.workers import start_workers
 from fedspec.simulation.workspace import shared_examples
 
 
@@ -70,7 +70,7 @@ def make_stage(
     experiment: Experiment, data: Dataset, implementation: Any, workers: int, own: Own = NOTHING
 ) -> Stage:
     """With 0 `workers`, none is started."""
-    POOL.start(min(workers, experiment.clients))
+    start_workers(experiment, workers)
     if experiment.device == "cuda" and not torch.cuda.is_available():
         raise BadExperiment(
             "Torch finds no CUDA device. Install a CUDA build, or use --device cpu."
