@@ -1,72 +1,104 @@
-// Puts the port behind the protocol of docs/porting.md:
-//     fedspec check -- node examples/javascript/adapter.mjs
+// Puts the port behind the protocol of docs/porting.md, at the default level:
+//   fedspec check -- node examples/javascript/adapter.mjs
 
 import { readFileSync, writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
-import { dot, innerStep, metaGradient, outerStep, traceTerm } from "./learning.mjs";
-import { exactPivots, fedlad, krum, median, pivots, trimmedMean } from "./rules.mjs";
 
-const pivotsOf = (a, eps) => (a.mode === "exact" ? exactPivots(a.clients) : pivots(a.clients, eps));
-const operations = {
-  median: (a) => median(a.clients),
-  trimmed_mean: (a) => trimmedMean(a.clients, a.f),
-  krum: (a) => krum(a.clients, a.f),
-  pivots: pivotsOf,
-  fedlad: (a, eps) => fedlad(a.clients, pivotsOf(a, eps)),
-  trace_term: (a) => traceTerm(a.features, a.k),
-  inner_step: (a) => innerStep(a.theta, a.gradient, a.rate, a.steps),
-  meta_gradient: (a) =>
-    metaGradient(a.theta, a.gradient, a.hessian_product, a.rate, a.steps, a.order, a.outer_gradient),
-  outer_step: (a) => outerStep(a.theta, a.meta_gradients, a.rate, a.weights),
+import { innerStep, metaGradient, outerStep, traceTerm } from "./learning.mjs";
+import { EPSILON, dot, fedlad, krum, median, pivots, trimmedMean } from "./rules.mjs";
+
+// Each takes the decoded arguments, and the machine epsilon of the clients' dtype.
+const OPERATIONS = {
+  pivots: ({ clients }, epsilon) => pivots(clients, epsilon),
+  fedlad: ({ clients }, epsilon) => fedlad(clients, epsilon),
+  median: ({ clients }) => median(clients),
+  trimmed_mean: ({ clients, f }) => trimmedMean(clients, f),
+  krum: ({ clients, f }) => krum(clients, f),
+  trace_term: ({ features, k }) => traceTerm(features, k),
+  inner_step: ({ theta, gradient, rate, steps }) => innerStep(theta, gradient, rate, steps),
+  meta_gradient: ({ theta, gradient, hessian_product, rate, steps, order, outer_gradient }) => {
+    const options = { steps, order, outerGradient: outer_gradient };
+    return metaGradient(theta, gradient, hessian_product, rate, options);
+  },
+  outer_step: ({ theta, meta_gradients, rate, weights }) =>
+    outerStep(theta, meta_gradients, rate, weights),
 };
 
-function read(value) {
-  if (value?.function) {
-    const [hessian, centre, q] = [read(value.hessian), read(value.centre), value.quartic];
-    const offset = (theta) => theta.map((x, i) => x - centre[i]);
-    const gradient = (u) => hessian.map((row, i) => dot(row, u) + q * u[i] ** 3);
-    const product = (u, v) => hessian.map((row, i) => dot(row, v) + 3 * q * u[i] ** 2 * v[i]);
-    return (theta, vector) => ({ gradient, product })[value.function](offset(theta), vector);
-  }
-  if (!value?.dtype) return value;
-  const Typed = value.dtype === "float32" ? Float32Array : Float64Array;
-  const flat = value.file
-    ? new Typed(new Uint8Array(readFileSync(value.file)).buffer)
-    : value.data.map((text) => Number(text.replace("inf", "Infinity")));
-  const [n, d] = value.shape;
-  const row = (_, at) => Array.from(flat.slice(at * d, (at + 1) * d));
-  return d === undefined ? Array.from(flat) : Array.from({ length: n }, row);
+const TYPED_ARRAYS = { float32: Float32Array, float64: Float64Array };
+
+const GREETING = {
+  protocol: 1,
+  name: "javascript",
+  version: "0.1.0",
+  operations: mapValues(OPERATIONS, () => Object.keys(TYPED_ARRAYS)),
+};
+
+function mapValues(object, change) {
+  return Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value)]));
 }
 
-// A long vector goes back in the file that the request offers.
-function write(answer, file) {
-  if (answer.value) return { ...answer, value: write(answer.value, file) };
-  if (!file || !(answer.length > 1000)) return answer;
+// Number() would read "inf" as NaN.
+const decodeEntry = (text) => Number(text.replace("inf", "Infinity"));
+
+function readEntries(file, dtype) {
+  // Copy the bytes, since a small Buffer shares its memory with others.
+  return Array.from(new TYPED_ARRAYS[dtype](new Uint8Array(readFileSync(file)).buffer));
+}
+
+function decodeArray({ dtype, shape, data, file }) {
+  const entries = file ? readEntries(file, dtype) : data.map(decodeEntry);
+  if (shape.length === 1) return entries;
+  const [height, width] = shape;
+  return Array.from({ length: height }, (_, row) => entries.slice(row * width, (row + 1) * width));
+}
+
+function decodeFunction(description) {
+  const { function: kind, hessian, centre, quartic } = mapValues(description, decode);
+  const offset = (theta) => theta.map((value, i) => value - centre[i]);
+  const gradient = (theta) =>
+    offset(theta).map((ui, i, u) => dot(hessian[i], u) + quartic * ui ** 3);
+  const product = (theta, v) =>
+    offset(theta).map((ui, i) => dot(hessian[i], v) + 3 * quartic * ui ** 2 * v[i]);
+  return { gradient, product }[kind];
+}
+
+function decode(value) {
+  if (Array.isArray(value)) return value.map(decode);
+  if (value?.shape) return decodeArray(value);
+  if (value?.function) return decodeFunction(value);
+  return value;
+}
+
+// A model of a million numbers is too long for a reply, so it goes back in a file.
+function encodeToFile(answer, file) {
+  if (answer.value) return { ...answer, value: encodeToFile(answer.value, file) };
   writeFileSync(file, Float64Array.from(answer));
   return { dtype: "float64", shape: [answer.length], file };
 }
 
-function reply({ protocol, id, operation, arguments: given, repeats = 0, output }) {
-  if (protocol) {
-    const offered = Object.keys(operations).map((name) => [name, ["float32", "float64"]]);
-    return { protocol: 1, name: "javascript", version: "1", operations: Object.fromEntries(offered) };
-  }
-  if (given.like || given.mode === "printed") return { id, unsupported: "it has no models or printed mode" };
+function secondsFor(run) {
+  const start = performance.now();
+  run();
+  return (performance.now() - start) / 1000;
+}
+
+function respond({ operation, arguments: encoded, repeats, output }) {
+  const { mode = "numerical" } = encoded;
+  if (mode !== "numerical") return { unsupported: "only the numerical mode is ported" };
   try {
-    const named = Object.fromEntries(Object.entries(given).map(([name, own]) => [name, read(own)]));
-    const run = () => operations[operation](named, given.clients?.dtype === "float64" ? 2 ** -52 : 2 ** -23);
-    const answer = write(run(), output);
-    const seconds = Array.from({ length: repeats }, () => {
-      const start = performance.now();
-      run();
-      return (performance.now() - start) / 1000;
-    });
-    return { id, answer, seconds };
+    const decoded = mapValues(encoded, decode);
+    const run = () => OPERATIONS[operation](decoded, EPSILON[encoded.clients?.dtype]);
+    const answer = run();
+    if (!repeats) return { answer };
+    const seconds = Array.from({ length: repeats }, () => secondsFor(run));
+    return { answer: encodeToFile(answer, output), seconds };
   } catch (error) {
-    return { id, error: String(error) };
+    return { error: String(error) };
   }
 }
 
 for await (const line of createInterface({ input: process.stdin })) {
-  console.log(JSON.stringify(reply(JSON.parse(line))));
+  const request = JSON.parse(line);
+  const reply = "protocol" in request ? GREETING : { id: request.id, ...respond(request) };
+  console.log(JSON.stringify(reply));
 }

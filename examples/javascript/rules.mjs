@@ -1,78 +1,75 @@
-// Aggregation rules. `clients` is an array of n arrays of d numbers.
+// Aggregation rules. `clients` is an array of equally long arrays of finite numbers.
+
+export const EPSILON = { float32: 2 ** -23, float64: 2 ** -52 };
 
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
-export const transpose = (rows) => rows[0].map((_, at) => rows.map((row) => row[at]));
+export const dot = (a, b) => sum(a.map((value, i) => value * b[i]));
+export const transpose = (rows) => rows[0].map((_, i) => rows.map((row) => row[i]));
+// Without a comparator, JavaScript sorts numbers as text.
 export const ascending = (values) => [...values].sort((a, b) => a - b);
-const largest = (values) => values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
+
+const mean = (values) => sum(values) / values.length;
+const largestMagnitude = (values) => values.reduce((top, x) => Math.max(top, Math.abs(x)), 0);
+// Subtract first: |a|² + |b|² − 2a·b cancels when the clients are close.
+const squaredDistance = (a, b) => sum(a.map((value, i) => (value - b[i]) ** 2));
 
 export function trimmedMean(clients, f) {
-  const middle = (column) => ascending(column).slice(f, column.length - f);
-  return transpose(clients).map((column) => sum(middle(column)) / (column.length - 2 * f));
+  // Trim before adding, or a huge outlier would swamp the values that are kept.
+  const middle = (values) => ascending(values).slice(f, clients.length - f);
+  return transpose(clients).map((values) => mean(middle(values)));
 }
 
-export const median = (clients) => trimmedMean(clients, Math.floor((clients.length - 1) / 2));
+export function median(clients) {
+  // The widest trim leaves the middle value, or the middle two.
+  return trimmedMean(clients, Math.floor((clients.length - 1) / 2));
+}
 
 export function krum(clients, f) {
-  const distance = (a, b) => sum(a.map((value, at) => (value - b[at]) ** 2));
-  const scores = clients.map((own, i) => {
-    const others = clients.filter((_, j) => j !== i).map((other) => distance(own, other));
-    return sum(ascending(others).slice(0, clients.length - f - 2));
+  const neighbours = clients.length - f - 2;
+  const scores = clients.map((client, i) => {
+    const others = clients.filter((_, j) => j !== i);
+    const distances = others.map((other) => squaredDistance(client, other));
+    return sum(ascending(distances).slice(0, neighbours));
   });
   const winner = scores.indexOf(Math.min(...scores));
   return { value: clients[winner], kept: [winner] };
 }
 
-// Gauss-Jordan elimination of the d × n matrix, whose columns are the clients.
-// `eps` is the machine epsilon of the dtype that the clients came in.
-export function pivots(clients, eps) {
-  const sizes = clients.map(largest);
-  const waiting = transpose(clients);
-  const reduced = [];
+// The largest residual that rounding explains, for a client whose largest magnitude is `size`.
+function threshold(size, pivotSizes, coefficients, epsilon) {
+  const rounding = 8 * epsilon + 2 * pivotSizes.length * EPSILON.float64;
+  const inherited = dot(coefficients.map(Math.abs), pivotSizes);
+  return Math.min(rounding * (size + inherited), 1e-5 * size);
+}
+
+// The positions of the clients outside the span of those before them, by Gauss-Jordan
+// elimination with each client as a column. `epsilon` is that of the dtype they came in.
+export function pivots(clients, epsilon = EPSILON.float64) {
   const found = [];
-  sizes.forEach((size, column) => {
-    const entries = waiting.map((row) => Math.abs(row[column]));
-    const residual = largest(entries);
-    const magnitude = size + sum(reduced.map((row, k) => Math.abs(row[column]) * sizes[found[k]]));
-    const rounding = 8 * eps + 2 * found.length * Number.EPSILON;
-    if (residual <= Math.min(rounding * magnitude, 1e-5 * size)) return;
-    const [chosen] = waiting.splice(entries.indexOf(residual), 1);
-    const pivot = chosen.map((value) => value / chosen[column]);
-    for (const row of [...waiting, ...reduced]) {
-      const factor = row[column];
-      pivot.forEach((value, at) => (row[at] -= factor * value));
+  clients.forEach((client, position) => {
+    // Replay the row operations so far. They leave one coefficient in each pivot's row.
+    let column = [...client];
+    for (const pivot of found) {
+      const multiple = column[pivot.row] / pivot.column[pivot.row];
+      column = column.map((value, row) => value - multiple * pivot.column[row]);
+      column[pivot.row] = multiple;
     }
-    reduced.push(pivot);
-    found.push(column);
+    const coefficients = found.map((pivot) => column[pivot.row]);
+    const residuals = column.map(Math.abs);
+    for (const pivot of found) residuals[pivot.row] = 0;
+
+    const residual = largestMagnitude(residuals);
+    const size = largestMagnitude(client);
+    const pivotSizes = found.map((pivot) => pivot.size);
+    if (residual > threshold(size, pivotSizes, coefficients, epsilon)) {
+      found.push({ position, size, column, row: residuals.indexOf(residual) });
+    }
   });
-  return found;
+  return found.map((pivot) => pivot.position);
 }
 
-// A float is a whole number over a power of two, so scaling a client makes it whole.
-function asWholeNumbers(client) {
-  const parts = client.map((value) => {
-    let doublings = 0;
-    for (; !Number.isInteger(value); doublings++) value *= 2;
-    return [BigInt(value), doublings];
-  });
-  const most = largest(parts.map(([, doublings]) => doublings));
-  return parts.map(([whole, doublings]) => whole << BigInt(most - doublings));
-}
-
-// Bareiss's elimination, in which every division is exact.
-export function exactPivots(clients) {
-  let waiting = transpose(clients.map(asWholeNumbers));
-  let previous = 1n;
-  return [...clients.keys()].filter((column) => {
-    const pivot = waiting.find((row) => row[column] !== 0n);
-    if (!pivot) return false;
-    const cancel = (row) => row.map((x, at) => (pivot[column] * x - row[column] * pivot[at]) / previous);
-    waiting = waiting.filter((row) => row !== pivot).map(cancel);
-    previous = pivot[column];
-    return true;
-  });
-}
-
-export function fedlad(clients, kept) {
-  const value = kept.length ? trimmedMean(kept.map((at) => clients[at]), 0) : clients[0].map(() => 0);
-  return { value, kept };
+export function fedlad(clients, epsilon = EPSILON.float64) {
+  const kept = pivots(clients, epsilon);
+  if (kept.length === 0) return { value: clients[0].map(() => 0), kept };
+  return { value: transpose(kept.map((position) => clients[position])).map(mean), kept };
 }
