@@ -148,7 +148,8 @@ def _notes(finding: "Finding") -> list[str]:
                 f"threshold, and {verdict.counts['excused']} of them differed."
             )
     notes += [
-        f"{_listed([own])}: {n} examples skipped, as {why}." for (own, why), n in declined.items()
+        f"{_listed([own])}: {n} examples skipped, as {why.removesuffix('.')}."
+        for (own, why), n in declined.items()
     ]
     groups = {
         "Judged in float32 only": [
