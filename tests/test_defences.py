@@ -1,11 +1,13 @@
 """The defences by name, with state, in real runs. Their laws run with all the others."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from federations import federation_of
 
 from fedspec import parallel, reference
 from fedspec.properties import Subject, applicable, check_law
@@ -22,16 +24,8 @@ from fedspec.reference.defences import (
     sherpa,
 )
 from fedspec.reference.defences.names import CLASSES, NAMES
-from fedspec.simulation.config import configure
-from fedspec.simulation.data import catalogue
-from fedspec.simulation.federation import Federation
-from fedspec.simulation.stage import make_stage
 
-
-def federation(implementation=parallel, **settings):
-    experiment = configure(**{"malicious": 0.1, "rounds": 5, "alpha": 5} | settings)
-    stage = make_stage(experiment, catalogue.load("digits"), implementation, workers=2)
-    return Federation(stage, experiment.variants()[0])
+federation = partial(federation_of, malicious=0.1, rounds=5, alpha=5)
 
 
 def toy_scene(n=7):

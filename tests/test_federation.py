@@ -1,19 +1,18 @@
 """Small federated runs, end to end."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from federations import federation_of
 
 from fedspec import parallel, reference
 from fedspec.reference.registry import RULES
 from fedspec.simulation.client import Recipe, step
 from fedspec.simulation.config import configure
-from fedspec.simulation.data import catalogue
-from fedspec.simulation.federation import Federation
-from fedspec.simulation.stage import make_stage
 from fedspec.simulation.sweep import run_experiment
 
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST_DIR", "/usr/share/datasets/fashion-mnist"))
@@ -23,10 +22,7 @@ needs_fashion_mnist = pytest.mark.skipif(
 )
 
 
-def federation(implementation=parallel, **settings):
-    experiment = configure(**{"defence": "mean", "malicious": 0.3} | settings)
-    stage = make_stage(experiment, catalogue.load("digits", None), implementation, workers=2)
-    return Federation(stage, experiment.variants()[0])
+federation = partial(federation_of, defence="mean", malicious=0.3)
 
 
 def hashes(workers=2, **settings):

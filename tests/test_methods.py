@@ -8,12 +8,12 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from federations import federation_of
 from sklearn.metrics import precision_score, recall_score
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 from typer.testing import CliRunner
 
-from fedspec import parallel
 from fedspec.cli.app import app
 from fedspec.parallel import learning as fast
 from fedspec.reference import learning
@@ -24,7 +24,6 @@ from fedspec.simulation.config import configure
 from fedspec.simulation.data import catalogue
 from fedspec.simulation.dataset import Examples
 from fedspec.simulation.errors import BadExperiment
-from fedspec.simulation.federation import Federation
 from fedspec.simulation.methods import measures
 from fedspec.simulation.methods.cmcl import GRADIENT, MetaFed
 from fedspec.simulation.methods.local import Local, Plan
@@ -33,7 +32,6 @@ from fedspec.simulation.methods.noise import Noise
 from fedspec.simulation.methods.personal import MARGIN
 from fedspec.simulation.methods.privacy import epsilon_of
 from fedspec.simulation.methods.tasks import train_client
-from fedspec.simulation.stage import make_stage
 from fedspec.simulation.sweep import run_experiment
 
 PRIVATE = ["dp-fedavg", "robust-hdp", "pfa", "weiavg"]
@@ -42,9 +40,9 @@ load = cache(catalogue.load)
 
 
 def federation(method, options=None, workers=1, **settings):
-    experiment = configure(method=method, options={method: options or {}}, **settings)
-    stage = make_stage(experiment, load(experiment.dataset, None), parallel, workers)
-    return Federation(stage, experiment.variants()[0])
+    return federation_of(
+        workers=workers, method=method, options={method: options or {}}, **settings
+    )
 
 
 def small(method, options=None, **settings):

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedspec.reference.defence import Context, Reply, State
 from fedspec.reference.defences.base import RowsDefence
-from fedspec.reference.defences.histories import saturating_sum
+from fedspec.reference.defences.histories import saturating, saturating_sum
 from fedspec.reference.preconditions import real_number, whole_number
 from fedspec.reference.result import Result
 
@@ -52,4 +52,4 @@ class CenteredClipping(RowsDefence):
             radius = median if self.radius is None else self.radius
             centre = offsets.step(np.minimum(offsets.lengths, radius) / len(rows))
         result = self.with_statistics(rows.cohort.result(centre), replies, context)
-        return result, {"update": saturating_sum(centre, np.negative(start, out=start), start)}
+        return result, {"update": saturating(np.subtract, centre, start, out=start)}

@@ -31,10 +31,14 @@ class HistoryDefence(RowsDefence):
         return cosines
 
 
-def saturating_sum(a: Array, b: Array | float, out: Array | None = None) -> Array:
+def saturating_sum(a: Array, b: Array | float) -> Array:
+    return saturating(np.add, a, b)
+
+
+def saturating(operation: np.ufunc, a: Array, b: Array | float, out: Array | None = None) -> Array:
     with np.errstate(over="ignore"):
-        total: Array = np.add(a, b, out=out)
-    return total.clip(-LARGEST, LARGEST, out=total)
+        result: Array = operation(a, b, out=out)
+    return result.clip(-LARGEST, LARGEST, out=result)
 
 
 def pardon(cosines: Array, suspicion: Array) -> Array:
