@@ -17,6 +17,7 @@ from fedspec.reference.defences.realignment import (
     swapping_the_highest,
 )
 from fedspec.reference.defences.suspicion import Suspicion, levelled, margins, suspicions
+from fedspec.reference.learning.softmax import cross_entropy
 
 
 def margin_by_hand(logits, labels, a, b):
@@ -165,6 +166,12 @@ def test_only_a_positive_score_swaps():
 
 LABELS = np.arange(2)
 RIGHT = np.eye(2)
+
+
+def test_the_loss_is_the_cross_entropy_of_centred_logits():
+    logits, labels = np.random.default_rng(0).normal(size=(2, 7, 3)), np.arange(7) % 3
+    expected = [cross_entropy(own - own.mean(axis=0), labels) for own in logits]
+    assert weighing.balanced_loss(logits, labels) == pytest.approx(expected)
 
 
 def test_the_loss_ignores_a_bias_and_survives_huge_logits():
