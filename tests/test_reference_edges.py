@@ -190,7 +190,9 @@ def test_pfa_makes_the_stated_share_public():
     assert methods.pfa(updates, epsilons, public_share=1) == pytest.approx([0.4, 0.3])
 
 
-@pytest.mark.parametrize(("h", "f"), [(8, 2), (7, 3), (6, 1), (5, 3), (4, 3), (3, 4), (3, 2), (2, 1)])
+@pytest.mark.parametrize(
+    ("h", "f"), [(8, 2), (7, 3), (6, 1), (5, 3), (4, 3), (3, 4), (3, 2), (2, 1)]
+)
 def test_fang_krum_halves_the_stated_start_until_krum_picks_it(h, f):
     for seed in range(60):
         honest, n = np.random.default_rng(seed).normal(0.1, 3, (h, 20)), h + f
