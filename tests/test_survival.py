@@ -17,6 +17,7 @@ from fedspec import simulation
 from fedspec.parallel.pool import POOL, outliving_workers
 from fedspec.parallel.shared import shared_array
 from fedspec.parallel.worker import WorkerDied
+from fedspec.simulation.checkpoints import Checkpoints
 from fedspec.simulation.config import configure
 from fedspec.simulation.sweep import run_experiment
 
@@ -140,8 +141,15 @@ def test_when_every_client_diverges_the_model_stays():
     assert all("NaN" in each.skipped for each in run.rounds)
 
 
-def test_memory_and_open_files_stay_flat_over_1000_rounds():
-    usage = {}
+def test_memory_and_open_files_stay_flat_over_1000_rounds(monkeypatch):
+    usage, save = {}, Checkpoints.save
+
+    def save_and_wait(self, progress):
+        """Otherwise a count could catch the file that is being written."""
+        save(self, progress)
+        self._wait()
+
+    monkeypatch.setattr(Checkpoints, "save", save_and_wait)
 
     def measure(variant, runs, rounds):
         if rounds in (100, 1000):
