@@ -54,13 +54,16 @@ class Alignment:
         return np.asarray(self.order[a] == b)
 
     def informed(self, found: Suspicion) -> "Alignment":
+        """This round makes 0.4 of the running alarm, and half of the running pull."""
         alarm, pull = np.maximum(INNOCENT, found)
         return replace(self, alarm=0.6 * self.alarm + 0.4 * alarm, pull=(self.pull + pull) / 2)
 
     def reviewed(self, found: Suspicion, contested: Array) -> tuple["Alignment", float]:
         """Toggle the watched pair with the most running pull, if any; and the doubt on this reply.
 
-        A client that undoes the realignment is doubted on both sides of the toggle.
+        A pair is watched if it is contested, or if this client has it swapped. The doubt is the
+        highest of 0, any watched pull and any other alarm less 2, plus six times the relapse. So a
+        client that undoes the realignment, and is doubted on both sides of a toggle, is left out.
         """
         watched = contested | self.swapped
         doubt = float(np.where(watched, found.pull, found.alarm - CHANCE).max(initial=0))
