@@ -114,5 +114,8 @@ def orientation(logits: Array, labels: Array, contested: Array) -> Array:
 
 def swapping_the_highest(scores: Array, classes: int) -> Array:
     """The classes in order, but with the pair of the highest score swapped if that is positive."""
-    first = Alignment.first(classes)
-    return (first.toggled(int(scores.argmax())) if (scores > 0).any() else first).order
+    order = np.arange(classes)
+    if (scores > 0).any():
+        a, b = pairs(classes)[:, scores.argmax()]
+        order[[a, b]] = b, a
+    return order

@@ -4,6 +4,7 @@ A pair's margin is the mean of (logit a − logit b) on class a, plus that of (l
 class b. Values for the pairs a < b are held in one vector, in the order of `pairs`.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ def suspicions(before: Array, after: Array, labels: Array) -> list[Suspicion]:
     C[c, r] the mean of Δ's logit r on class c.
 
         taught = max(C[a, b] − C[b, b]⁺, C[b, a] − C[a, a]⁺)
-        alarm  = max(−M(L + Δ), min(−M(Δ), 2·taught) − 0.4·|M(L)|) / se(L + Δ)
+        alarm  = max(−M(L + Δ), min(−M(Δ), 2·taught) − 0.3·|M(L)|) / se(L + Δ)
         pull   = −t(0.3·L + Δ)
 
     A client that lacks both classes also narrows their margin, by forgetting. Only a swap raises
@@ -65,6 +66,7 @@ class Margins(NamedTuple):
     error: Array
 
 
+@cache
 def pairs(classes: int) -> Array:
     """Two rows: the lower and the higher class of (0, 1), (0, 2), … (1, 2), …"""
     return np.array(np.triu_indices(classes, 1))
