@@ -1,8 +1,7 @@
 """The long runs behind docs/mistakes.md.
 
 python tests/detection.py page      writes the page: which law catches which mistake
-python tests/detection.py seeds 20  checks every right implementation on that many seeds;
-                                    a second number is the seed to go on from
+python tests/detection.py seeds 20  checks every right implementation on that many seeds
 """
 
 import importlib
@@ -65,9 +64,9 @@ def page():
     PAGE.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
 
-def seeds(count, first=0):
+def seeds(count):
     faults, ratio = 0, 0
-    for seed in range(int(first), int(count)):
+    for seed in range(int(count)):
         for target in [*map(right_subject, RIGHT), PORT]:
             report = judge(target, Options(seed=seed))
             ratio = max(ratio, *(verdict.ratio for verdict in report.findings[0].verdicts))

@@ -21,7 +21,6 @@ from fedspec.reference.defence import Context, Reply
 from fedspec.reference.learning import methods
 from fedspec.simulation.client import Recipe
 from fedspec.simulation.config import configure
-from fedspec.simulation.data import catalogue
 from fedspec.simulation.dataset import Examples
 from fedspec.simulation.errors import BadExperiment
 from fedspec.simulation.methods import measures
@@ -36,7 +35,6 @@ from fedspec.simulation.sweep import run_experiment
 
 PRIVATE = ["dp-fedavg", "robust-hdp", "pfa", "weiavg"]
 SMALL = {"train_size": 400, "clients": 5, "rounds": 2, "local_epochs": 1, "width": 16}
-load = cache(catalogue.load)
 
 
 def federation(method, options=None, workers=1, **settings):
